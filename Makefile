@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint bench tools
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	@$(BIN)/dicomnode demo $(if $(INPUT),--input "$$INPUT")
+
+test: lint tools
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/.installed-dev
+	$(BIN)/python benchmarks/liver_job.py
+	$(BIN)/python benchmarks/read_series.py
+
+# The real peers that tests talk to. Tests that lack one skip, and say so.
+tools:
+	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ]; then \
+	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
+	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
+	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc; } >/dev/null \
+	  || echo "dcmtk, dicom3tools and Orthanc could not be installed, so their tests will skip."; \
+	fi
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ .venv/.installed

@@ -1,0 +1,39 @@
+"""The `dicomnode` command. Each command imports what it needs as it runs, to start fast."""
+
+import sys
+
+import typer
+
+from dicomnode import DISCLAIMER
+from dicomnode.cli import demo, inspect, lab, node, run
+from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
+from dicomnode.errors import Refusal, UsageError
+from dicomnode.quiet import silence_libraries
+
+app = typer.Typer(
+    help=f"A DICOM node that analyses scans and returns the results to the PACS. {DISCLAIMER}.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _command in (
+    demo.demo,
+    node.serve,
+    run.run,
+    inspect.inspect,
+    node.route,
+    node.jobs,
+    lab.train,
+    lab.evaluate,
+):
+    app.command()(_command)
+
+
+def main() -> None:
+    """Run the command line; only a fault of ours shows a traceback."""
+    silence_libraries()
+    try:
+        app(prog_name="dicomnode")
+    except (UsageError, Refusal) as error:
+        print(error, file=sys.stderr)
+        sys.exit(REFUSED if isinstance(error, Refusal) else WRONG_USAGE)

@@ -1,0 +1,72 @@
+"""`dicomnode train` and `evaluate`"""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dicomnode.cli.terminal import (
+    AsJson,
+    print_json,
+    print_table,
+    progress,
+    say,
+    start_logging,
+    watched,
+)
+from dicomnode.errors import UsageError
+
+Data = Annotated[Path, typer.Option(help="The folder of labelled scans, with splits.json.")]
+
+
+def train(
+    model: Annotated[str, typer.Argument(help="For example liver_coarse.")],
+    data: Data,
+    out: Annotated[
+        Path, typer.Option(help="The model folder to write. An unfinished one is resumed.")
+    ],
+    preset: Annotated[
+        str, typer.Option(help="compact trains on two cores; paper needs a GPU.")
+    ] = "compact",
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="By default, as the shipped model had.")
+    ] = None,
+) -> None:
+    """Train a model from its recipe."""
+    from dicomnode.learning import training
+    from dicomnode.learning.lab import installed_labs
+
+    recipes = {
+        name: recipe for lab in installed_labs().values() for name, recipe in lab.recipes.items()
+    }
+    if model not in recipes:
+        raise UsageError(f"No model is called {model!r}. Use one of: {', '.join(recipes)}.")
+    recipe = dataclasses.replace(recipes[model], steps=steps or recipes[model].steps)
+    if preset not in recipe.presets:
+        raise UsageError(f"{model} has no preset {preset!r}. Use: {', '.join(recipe.presets)}.")
+    start_logging()
+    with progress() as bars:
+        task = bars.add_task(f"Training {model}", total=recipe.steps)
+        score = training.train(
+            recipe, preset, data, out, lambda step: bars.update(task, completed=step)
+        )
+    say(f"Wrote {out}. Validation Dice: {score:.3f}.")
+
+
+def evaluate(
+    pipeline: Annotated[str, typer.Argument(help="For example liver_lesions.")],
+    data: Data,
+    split: Annotated[Literal["test", "validation", "train"], typer.Option()] = "test",
+    as_json: AsJson = False,
+) -> None:
+    """Score a pipeline as `run` runs it. A refused scan counts as a miss."""
+    from dicomnode.learning.lab import lab_of
+
+    tables = lab_of(pipeline).evaluate(data, split, lambda scans: watched(scans, "Scoring"))
+    if as_json:
+        print_json(tables)
+        return
+    for title, rows in tables.items():
+        say(title)
+        print_table(rows)

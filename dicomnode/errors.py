@@ -1,0 +1,9 @@
+"""The two ways in which work stops without being a fault of the program."""
+
+
+class Refusal(Exception):
+    """The input cannot give a sound result. The message is a sentence a radiographer can act on."""
+
+
+class UsageError(Exception):
+    """A command, option, configuration or model folder is wrong. The message says how to fix it."""

@@ -1,0 +1,1 @@
+"""Files to instances, frames, stacks and volumes."""

@@ -1,0 +1,91 @@
+"""Which stack a pipeline's `Input` takes, and why not the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dicomnode.imaging.stacks import Stack
+from dicomnode.rules import Rule
+from dicomnode.sdk.grid import Grid
+from dicomnode.sdk.pipeline import Input, Match
+
+_THIN_ENOUGH_MM = 1.0
+_LENGTH_STEP_MM = 25
+
+
+def is_meant_for(wanted: Input, stack: Stack) -> bool:
+    """Whether a stack is the sort of series that the input asks for, be it sound or not."""
+    return not stack.aside and _wrong_sort(wanted, stack) is None
+
+
+def objection(wanted: Input, stack: Stack) -> str | None:
+    """Why an input can't take a stack."""
+    if stack.aside:
+        return stack.problem
+    if wrong := _wrong_sort(wanted, stack):
+        return wrong
+    if stack.grid is None:
+        return stack.problem
+    return grid_objection(wanted, stack.grid, _thickness_mm(stack))
+
+
+def grid_objection(wanted: Input, grid: Grid, thickness_mm: float = 0.0) -> str | None:
+    """Why an input can't take a volume of this shape."""
+    slice_mm = max(float(grid.slab_mm.max()), *grid.spacing_mm, thickness_mm)
+    if wanted.max_slice_mm is not None and slice_mm > wanted.max_slice_mm * 1.02:
+        return (
+            f"The slices are {slice_mm:.3g} mm thick or apart. "
+            f"Send a reconstruction of {wanted.max_slice_mm:g} mm or thinner."
+        )
+    if grid.shape[0] < wanted.min_slices:
+        return f"The series has {grid.shape[0]} slices. Send one with at least {wanted.min_slices}."
+    return None
+
+
+def choose(wanted: Input, stacks: Sequence[Stack]) -> tuple[Stack, str | None]:
+    """The best of some stacks, in the order of `stacks_of`, and the objection to it if any."""
+    ranks = {stack: _rank(wanted, stack) for stack in stacks}
+    top = max(ranks.values())
+    equal = [stack for stack in stacks if ranks[stack] == top]
+    # The last series is the repeat of a failed one, or the latest contrast phase.
+    twins = [stack for stack in equal if stack.series_uid == equal[-1].series_uid]
+    best = twins[0] if wanted.repeats == "first" else twins[-1]
+    if (problem := objection(wanted, best)) or len(twins) == 1 or wanted.repeats != "refuse":
+        return best, problem
+    return best, (
+        f"The series holds {len(twins)} volumes (phases, echoes or time points), and the pipeline "
+        "does not say which it needs. Send one of them as its own series."
+    )
+
+
+def _wrong_sort(wanted: Input, stack: Stack) -> str | None:
+    modality = stack.get("Modality") or "of no stated modality"
+    if str(modality).upper() != wanted.modality.upper():
+        return f"The series is {modality}, and {wanted.modality} is needed."
+    if failure := Rule.parse(wanted.match).failure(stack.get):
+        return f"{failure}."
+    return next((reason for reason, kinds in wanted.refuse.items() if _any(kinds, stack)), None)
+
+
+def _any(matches: Sequence[Match], stack: Stack) -> bool:
+    return any(Rule.parse(match).holds(stack.get) for match in matches)
+
+
+def _thickness_mm(stack: Stack) -> float:
+    return max(frame.tags.number("SliceThickness") or 0.0 for frame in stack.frames)
+
+
+def _rank(wanted: Input, stack: Stack) -> tuple[Any, ...]:
+    """Higher is better."""
+    if objection(wanted, stack) or stack.grid is None:
+        return (False, is_meant_for(wanted, stack), not stack.aside, len(stack.frames))
+    length_mm = min(float(stack.grid.slab_mm.sum()), wanted.enough_mm)
+    return (
+        True,
+        round(length_mm / _LENGTH_STEP_MM),
+        *(_any(wish, stack) for wish in wanted.prefer),
+        bool(abs(stack.grid.normal[2]) > 0.85),
+        not stack.is_lossy,
+        -round(max(_thickness_mm(stack), stack.grid.spacing_mm[0], _THIN_ENOUGH_MM), 1),
+        "ORIGINAL" in stack.frames[0].tags.values("ImageType"),
+        len(stack.frames) // 4,
+    )

@@ -1,0 +1,102 @@
+"""Stacks to volumes and projections."""
+
+from typing import Any
+
+import numpy as np
+
+from dicomnode.errors import Refusal
+from dicomnode.imaging.instances import Frame
+from dicomnode.imaging.pixels import Pixels, read_pixels
+from dicomnode.imaging.stacks import Stack
+from dicomnode.sdk.projection import Projection, ProjectionGeometry
+from dicomnode.sdk.volume import SourceFrame, Volume
+
+# A list of what is safe, since no list of what identifies a patient is ever complete.
+_ACQUISITION = (
+    "Modality", "Manufacturer", "ManufacturerModelName", "ImageType", "BodyPartExamined",
+    "PatientPosition", "SliceThickness", "KVP", "ConvolutionKernel", "ContrastBolusAgent",
+    "RescaleType", "MagneticFieldStrength", "EchoTime", "RepetitionTime", "InversionTime",
+    "FlipAngle", "DiffusionBValue", "ComplexImageComponent", "FrameTime", "PatientOrientation",
+    "PixelIntensityRelationship",
+)  # fmt: skip
+
+
+def read_checked(stack: Stack) -> Pixels:
+    """A sound stack's pixels, unless they can't be what the header says they are."""
+    pixels = read_pixels(stack.frames)
+    if stack.get("Modality") != "CT":
+        return pixels
+    sample = pixels.array[:, ::8, ::8]
+    if (sample > 5000).mean() > 0.1:
+        raise Refusal(
+            "Much of this CT is denser than metal, so the sign or rescale in its header is wrong. "
+            "Export the original series."
+        )
+    in_body = np.flatnonzero((sample > -500).mean(axis=(1, 2)) > 0.1)
+    varied = pixels.ranges[:, 1] > pixels.ranges[:, 0]
+    in_body = in_body[varied[in_body]]
+    for index in range(in_body[0], in_body[-1]) if in_body.size else ():
+        if not varied[index] and index - 1 in in_body:
+            raise Refusal(f"The slice in {stack.frames[index]} is blank. Send the series again.")
+    return pixels
+
+
+def load_volume(stack: Stack) -> Volume:
+    """The volume, on the scanner's own grid."""
+    if stack.grid is None:
+        raise Refusal(stack.problem)
+    return Volume(read_checked(stack).array, stack.grid, _acquisition(stack), _sources(stack))
+
+
+def load_projection(stack: Stack) -> Projection:
+    """An X-ray image or run."""
+    first = stack.frames[0]
+    if (
+        not stack.is_projection
+        or first.instance.damage
+        or first.tags.whole("SamplesPerPixel", 1) > 1
+    ):
+        raise Refusal(stack.problem or "This is a volume, not an X-ray projection.")
+    geometry = tuple(map(geometry_of, stack.frames))
+    return Projection(
+        read_pixels(stack.frames).array, geometry, _acquisition(stack), _sources(stack)
+    )
+
+
+def geometry_of(frame: Frame) -> ProjectionGeometry:
+    """The beam's geometry for one frame of a projection."""
+    tags = frame.tags
+    at_detector, stated = tags.numbers("ImagerPixelSpacing", 2), tags.numbers("PixelSpacing", 2)
+    at_detector = at_detector or tags.numbers("ImagePlanePixelSpacing", 2)
+    calibrated = stated and (
+        tags.get("PixelSpacingCalibrationType") or stated != (at_detector or stated)
+    )
+    spacing = stated if calibrated else at_detector or stated
+    spacing = spacing if spacing and min(spacing) > 0 else None
+    return ProjectionGeometry(
+        (spacing[0], spacing[1]) if spacing else None,
+        "none" if spacing is None else "patient" if calibrated else "detector",
+        _angle(frame, "PositionerPrimaryAngle"),
+        _angle(frame, "PositionerSecondaryAngle"),
+        tags.number("DistanceSourceToDetector"),
+        tags.number("DistanceSourceToPatient") or tags.number("DistanceSourceToIsocenter"),
+    )
+
+
+def _angle(frame: Frame, keyword: str) -> float | None:
+    """In a rotating run, an increment is one step for every frame, or each frame's own offset."""
+    start, count = frame.tags.number(keyword), len(frame.instance.frames)
+    if start is None or frame.get("PositionerMotion") != "DYNAMIC":
+        return start
+    if offsets := frame.tags.numbers(f"{keyword}Increment", count):
+        return start + offsets[frame.number - 1]
+    step = frame.tags.number(f"{keyword}Increment")
+    return None if step is None else start + step * (frame.number - 1)
+
+
+def _acquisition(stack: Stack) -> dict[str, Any]:
+    return {keyword: value for keyword in _ACQUISITION if (value := stack.get(keyword)) is not None}
+
+
+def _sources(stack: Stack) -> tuple[SourceFrame, ...]:
+    return tuple(SourceFrame(frame.instance.uid, frame.number) for frame in stack.frames)

@@ -1,0 +1,1 @@
+"""Training and running networks. Everything here imports torch."""

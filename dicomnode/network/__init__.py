@@ -1,0 +1,1 @@
+"""DIMSE in and out. It takes callbacks and knows nothing of jobs."""

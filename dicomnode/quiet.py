@@ -1,0 +1,14 @@
+"""Keeps header values out of logs."""
+
+import logging
+import warnings
+
+
+def silence_libraries() -> None:
+    """pydicom, pynetdicom and highdicom quote names and IDs in their warnings and log lines."""
+    for library in ("pydicom", "pynetdicom", "highdicom", "nibabel"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", module=library)
+    logging.getLogger("nibabel.global").disabled = True
+    for advice in ('The string ".*" is unlikely', "Glyph .* missing"):
+        warnings.filterwarnings("ignore", advice)

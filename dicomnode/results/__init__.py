@@ -1,0 +1,1 @@
+"""A report to SEG, SR, pictures, PDF, NIfTI, STL, JSON and CSV."""

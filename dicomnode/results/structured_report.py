@@ -1,0 +1,183 @@
+"""DICOM SR, after TID 1500: unverified, with a group for each finding."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.codedict import codes as standard
+from pydicom.valuerep import format_number_as_ds
+
+from dicomnode import PRODUCT
+from dicomnode.imaging.stacks import Stack
+from dicomnode.results.result import Result
+from dicomnode.results.study import Study, concept, new_object, reference_to
+from dicomnode.sdk.codes import PRIVATE_SCHEME, Code
+from dicomnode.sdk.findings import Finding, Measurement
+
+_OBSERVER_UID = "2.25.201738592210471398620375158392046113577"
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+_PROCEDURES = {
+    "CT": Code("25045-6", "LN", "CT unspecified body region"),
+    "MR": Code("25056-3", "LN", "MRI unspecified body region"),
+}
+_ANY_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+
+
+def write_structured_report(
+    path: Path,
+    result: Result,
+    study: Study,
+    stacks: Sequence[Stack],
+    seg: Dataset | None,
+    tracking_uids: Sequence[str],
+) -> None:
+    """Write the report. The first stack is the one that findings lie on."""
+    groups = [
+        group
+        for n, finding in enumerate(result.findings, start=1)
+        for group in _groups(
+            finding, result, tracking_uids[n - 1], stacks[0], seg, result.segments.get(n)
+        )
+    ]
+    observer = sr.ObserverContext(
+        standard.DCM.Device, sr.DeviceObserverIdentifyingAttributes(_OBSERVER_UID, PRODUCT)
+    )
+    procedure = concept(_PROCEDURES.get(stacks[0].get("Modality"), _ANY_PROCEDURE))
+    # highdicom needs a group; a report of nothing found has none, and its sentences say so.
+    placeholder = sr.MeasurementsAndQualitativeEvaluations(sr.TrackingIdentifier(identifier="none"))
+    content = sr.MeasurementReport(
+        sr.ObservationContext(observer_device_context=observer), procedure, [placeholder]
+    )
+    root = content[0].ContentSequence
+    if groups:
+        root[-1].ContentSequence = sr.ContentSequence([])
+    else:
+        del root[-1]
+    comments = sr.ContainerContentItem(
+        concept(_EVALUATIONS), is_content_continuous=False, relationship_type="CONTAINS"
+    )
+    comments.ContentSequence = sr.ContentSequence(
+        [sr.TextContentItem(standard.DCM.Comment, text, "CONTAINS") for text in result.statements]
+    )
+    root.append(comments)
+    document = sr.ComprehensiveSR(
+        [study.stand_in(stacks[0].frames[0])], content[0], is_complete=True, **new_object(9002)
+    )
+    if groups:  # laid in afterwards, since the constructor would copy and search every item
+        document.ContentSequence[-2].ContentSequence = sr.ContentSequence(
+            [group[0] for group in groups]
+        )
+    series: dict[str, dict[str, str]] = {}
+    for frame in (frame for stack in stacks for frame in stack.frames):
+        series.setdefault(frame.instance.series_uid, {})[frame.instance.uid] = frame.tags.text(
+            "SOPClassUID"
+        )
+    if seg is not None:
+        series[seg.SeriesInstanceUID] = {seg.SOPInstanceUID: seg.SOPClassUID}
+    document.pop("PertinentOtherEvidenceSequence", None)
+    document.CurrentRequestedProcedureEvidenceSequence = _references(study, series)
+    if result.predecessor and result.predecessor.report_uids:
+        series_uid, instance_uid = result.predecessor.report_uids
+        document.PredecessorDocumentsSequence = _references(
+            study, {series_uid: {instance_uid: document.SOPClassUID}}
+        )
+    scheme = Dataset()
+    scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = (
+        PRIVATE_SCHEME,
+        PRODUCT,
+    )
+    document.CodingSchemeIdentificationSequence = [scheme]
+    study.save(document, result, "SR", path)
+
+
+def _references(study: Study, series: dict[str, dict[str, str]]) -> list[Dataset]:
+    root = Dataset()
+    root.StudyInstanceUID, root.ReferencedSeriesSequence = study.attributes.StudyInstanceUID, []
+    for series_uid, instances in series.items():
+        item = Dataset()
+        item.SeriesInstanceUID = series_uid
+        item.ReferencedSOPSequence = [
+            reference_to(sop_class, uid) for uid, sop_class in instances.items()
+        ]
+        root.ReferencedSeriesSequence.append(item)
+    return [root]
+
+
+def _groups(
+    finding: Finding,
+    result: Result,
+    tracking_uid: str,
+    stack: Stack,
+    seg: Dataset | None,
+    segment: int | None,
+) -> list[Any]:
+    def shared() -> dict[str, Any]:
+        return {
+            "tracking_identifier": sr.TrackingIdentifier(tracking_uid, finding.label),
+            "finding_type": concept(finding.kind.code),
+            "finding_sites": [sr.FindingSite(concept(finding.kind.site))]
+            if finding.kind.site
+            else None,
+            "algorithm_id": sr.AlgorithmIdentification(result.pipeline, result.version),
+        }
+
+    values: dict[str, Any] = {
+        "measurements": [_number(measurement) for measurement in finding.measurements],
+        "qualitative_evaluations": [
+            sr.QualitativeEvaluation(concept(a.concept), concept(a.value))
+            for a in finding.attributes
+        ],
+    }
+    groups: list[Any]
+    if seg is None or segment is None:
+        groups = [sr.MeasurementsAndQualitativeEvaluations(**shared(), **values)]
+    else:
+        source = sr.SourceSeriesForSegmentation(stack.series_uid)
+        referenced = sr.ReferencedSegment(
+            seg.SOPClassUID, seg.SOPInstanceUID, segment, source_series=source
+        )
+        groups = [
+            sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+                referenced_segment=referenced, **shared(), **values
+            )
+        ]
+    # A line can't sit in a volumetric group, so it gets a group with the same tracking UID.
+    lines = [_number(m, line) for m in finding.measurements if (line := _line(m, stack))]
+    return groups + (
+        [sr.MeasurementsAndQualitativeEvaluations(measurements=lines, **shared())] if lines else []
+    )
+
+
+def _number(
+    measurement: Measurement, line: sr.CoordinatesForMeasurement | None = None
+) -> sr.Measurement:
+    item = sr.Measurement(
+        concept(measurement.concept),
+        measurement.value,
+        concept(measurement.unit),
+        derivation=concept(measurement.derivation) if measurement.derivation else None,
+        referenced_coordinates=[line] if line else None,
+    )
+    item[0].MeasuredValueSequence[0].NumericValue = format_number_as_ds(measurement.value)
+    return item
+
+
+def _line(measurement: Measurement, stack: Stack) -> sr.CoordinatesForMeasurement | None:
+    """The measured line, if it lies in one source frame."""
+    if measurement.line_lps is None or stack.grid is None:
+        return None
+    ends = stack.grid.to_index(measurement.line_lps)
+    index = round(ends[0, 0])
+    if np.abs(ends[:, 0] - index).max() > 0.01 or not 0 <= index < len(stack.frames):
+        return None
+    frame = stack.frames[index]
+    image = sr.SourceImageForRegion(
+        frame.tags.text("SOPClassUID"),
+        frame.instance.uid,
+        [frame.number] if frame.tags.groups else None,
+    )
+    # SR counts from the corner of the first pixel, not from its centre.
+    return sr.CoordinatesForMeasurement("POLYLINE", ends[:, :0:-1] + 0.5, image)

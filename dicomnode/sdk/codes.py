@@ -1,0 +1,38 @@
+"""Coded concepts. What the standard lacks goes in one private scheme."""
+
+from dataclasses import dataclass
+
+PRIVATE_SCHEME = "99DICOMNODE"
+
+
+@dataclass(frozen=True)
+class Code:
+    """A coded concept, as DICOM writes it."""
+
+    value: str
+    scheme: str
+    meaning: str
+
+
+def private(value: str, meaning: str) -> Code:
+    """A concept of the private scheme; `value` has at most 16 characters."""
+    return Code(value, PRIVATE_SCHEME, meaning)
+
+
+ORGAN = Code("91723000", "SCT", "Anatomical Structure")
+ABNORMALITY = Code("49755003", "SCT", "Morphologically Abnormal Structure")
+LIVER = Code("10200004", "SCT", "Liver")
+LESION = Code("52988006", "SCT", "Lesion")
+
+VOLUME = Code("118565006", "SCT", "Volume")
+LONG_AXIS = Code("103339001", "SCT", "Long axis")
+MAXIMUM_3D_DIAMETER = private("MAX3D", "Maximum 3D diameter")
+ATTENUATION = Code("112031", "DCM", "Attenuation Coefficient")
+MEAN = Code("373098007", "SCT", "Mean")
+STANDARD_DEVIATION = Code("386136009", "SCT", "Standard Deviation")
+
+MILLIMETRE = Code("mm", "UCUM", "millimeter")
+MILLILITRE = Code("cm3", "UCUM", "cubic centimeter")
+HOUNSFIELD = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+PERCENT = Code("%", "UCUM", "percent")
+COUNT = Code("1", "UCUM", "no units")

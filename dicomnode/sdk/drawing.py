@@ -1,0 +1,165 @@
+"""Pictures of slices with outlines. They are always upright and seen as radiologists expect."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from dicomnode import DISCLAIMER
+from dicomnode.sdk.findings import Colour, Finding, Picture
+from dicomnode.sdk.grid import Array, Grid
+from dicomnode.sdk.volume import Volume
+
+Plane = Literal["axial", "coronal", "sagittal"]
+Rectangle = tuple[float, float, float, float]
+SOFT_TISSUE_HU = (-135.0, 215.0)
+# The LPS directions of a picture's "down" and "right", and the letters at its left and right.
+_PLANES: dict[Plane, tuple[tuple[int, ...], tuple[int, ...], str]] = {
+    "axial": ((0, 1, 0), (1, 0, 0), "RL"),
+    "coronal": ((0, 0, -1), (1, 0, 0), "RL"),
+    "sagittal": ((0, 0, -1), (0, 1, 0), "AP"),
+}
+
+
+def shade(colour: Colour) -> tuple[float, float, float]:
+    """A colour as matplotlib takes it."""
+    return colour[0] / 255, colour[1] / 255, colour[2] / 255
+
+
+class Sheet:
+    """A black page with a title and the disclaimer. Positions run 0 to 1 from bottom left."""
+
+    def __init__(self, title: str, height_px: int = 800) -> None:
+        self.title = title
+        self.figure = Figure((12, height_px / 100), dpi=100, facecolor="black")
+        self.text(0.015, 1 - 12 / height_px, title, size=17, weight="bold")
+        self.text(0.015, 26 / height_px, DISCLAIMER, size=11, colour="0.7")
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        size: float = 13,
+        colour: str = "white",
+        weight: str = "normal",
+    ) -> None:
+        """Write from a top left corner."""
+        self.figure.text(
+            x,
+            y,
+            text,
+            size=size,
+            color=colour,
+            weight=weight,
+            va="top",
+            linespacing=1.5,
+            parse_math=False,
+        )
+
+    def panel(self, rectangle: Rectangle) -> Axes:
+        """Bare axes at (left, bottom, width, height)."""
+        axes = self.figure.add_axes(rectangle)
+        axes.set_axis_off()
+        return axes
+
+    def picture(self) -> Picture:
+        """The finished page."""
+        canvas = FigureCanvasAgg(self.figure)
+        canvas.draw()
+        return Picture(self.title, np.asarray(canvas.buffer_rgba())[..., :3].copy())
+
+
+def draw_slice(
+    axes: Axes,
+    volume: Volume,
+    plane: Plane,
+    point_lps: ArrayLike,
+    findings: Sequence[Finding],
+    *,
+    bounds_lps: Array | None = None,
+    window: tuple[float, float] | None = None,
+    lines_of: Finding | None = None,
+) -> None:
+    """The slice through a point, with each finding outlined and one finding's measured lines."""
+    down, right, letters = _PLANES[plane]
+    bounds = volume.grid.bounds_lps if bounds_lps is None else bounds_lps
+    grid = _plane_grid(
+        volume.grid, np.array(down), np.array(right), np.asarray(point_lps), bounds, axes
+    )
+    low, high = window or default_window(volume)
+    image = volume.on(grid, window=(low, high), outside=low).array[0]
+    grey = ((image - low) * (255 / (high - low))).astype(np.uint8)
+    axes.imshow(np.dstack([grey] * 3), interpolation="none")
+    for finding in findings:
+        share = finding.mask.share_on(grid, outside=0)[0] if finding.mask else np.zeros(1)
+        if share.max() > 0.5:
+            axes.contour(share, [0.5], colors=[shade(finding.kind.colour)], linewidths=1.1)
+    for measurement in lines_of.measurements if lines_of else ():
+        if measurement.line_lps:
+            _, rows, columns = grid.to_index(measurement.line_lps).T
+            axes.plot(columns, rows, color="cyan", linewidth=1.1, marker="+", markersize=7)
+            axes.text(0.5, 0.02, str(measurement), color="cyan", size=15, ha="center",
+                      transform=axes.transAxes, backgroundcolor="black")  # fmt: skip
+    for x, letter, align in zip((0.01, 0.99), letters, ("left", "right"), strict=True):
+        axes.text(x, 0.5, letter, color="yellow", size=11, ha=align, transform=axes.transAxes)
+    axes.set(xlim=(0, grid.shape[2] - 1), ylim=(grid.shape[1] - 1, 0))
+
+
+def default_window(volume: Volume) -> tuple[float, float]:
+    """Soft tissue for CT; otherwise the range of most values."""
+    if volume.acquisition.get("Modality") == "CT":
+        return SOFT_TISSUE_HU
+    low, high = np.percentile(volume.array[:, ::4, ::4], (0.5, 99.5))
+    return float(low), float(max(high, low + 1e-6))
+
+
+def caption(finding: Finding) -> str:
+    """A finding's label, attributes and measurements, a line each."""
+    lines = [f"{a.concept.meaning}: {a.value.meaning}" for a in finding.attributes]
+    return "\n".join([finding.label, *lines, *(f"{m.name}: {m}" for m in finding.measurements)])
+
+
+def overview(title: str, volume: Volume, findings: Sequence[Finding], text: str = "") -> Picture:
+    """Three planes through the first finding, beside `text` or that finding's caption."""
+    sheet = Sheet(title, 900)
+    point = findings[0].point_lps or volume.grid.bounds_lps.mean(axis=0)
+    bounds = volume.grid.bounds_lps
+    if findings[0].mask:
+        bounds[:, 2] = np.clip(findings[0].mask.bounds_lps(40)[:, 2], *bounds[:, 2])
+    places: dict[Plane, Rectangle] = {
+        "axial": (0.01, 0.4, 0.5, 0.54),
+        "coronal": (0.01, 0.04, 0.5, 0.35),
+        "sagittal": (0.53, 0.04, 0.46, 0.35),
+    }
+    for plane, place in places.items():
+        draw_slice(sheet.panel(place), volume, plane, point, findings, bounds_lps=bounds)
+    sheet.text(0.54, 0.92, text or caption(findings[0]))
+    return sheet.picture()
+
+
+def _plane_grid(
+    scan: Grid, down: Array, right: Array, point: Array, bounds: Array, axes: Axes
+) -> Grid:
+    """One slice that fills the axes pixel for pixel.
+
+    Where the scan's own slices are near that plane (a tilted gantry), it is parallel to them, so
+    that a line measured in a slice lies in the picture.
+    """
+    extent = np.maximum(bounds[1] - bounds[0], 1)
+    height_mm, width_mm = np.abs(down) @ extent, np.abs(right) @ extent
+    step = max(height_mm / axes.bbox.height, width_mm / axes.bbox.width)
+    nominal = np.cross(right, down)
+    normal = scan.normal if abs(scan.normal @ nominal) > 0.85 else nominal
+    right = right - (right @ normal) * normal
+    right = right / np.linalg.norm(right)
+    down = np.cross(normal, right) * np.sign(normal @ nominal)
+    centre = bounds.mean(axis=0)
+    centre = centre + nominal * ((point - centre) @ normal) / (nominal @ normal)
+    shape = (1, max(int(height_mm / step), 2), max(int(width_mm / step), 2))
+    origin = centre - step * (down * (shape[1] - 1) + right * (shape[2] - 1)) / 2
+    return Grid.regular(shape, origin, [normal * 0.01, down * step, right * step])

@@ -1,0 +1,125 @@
+"""What a pipeline returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dicomnode.sdk import codes
+from dicomnode.sdk.codes import Code
+from dicomnode.sdk.grid import Array, Triple
+from dicomnode.sdk.volume import Mask
+
+Colour = tuple[int, int, int]
+Line = tuple[Triple, Triple]
+_SYMBOLS = {codes.MILLILITRE: "mL", codes.HOUNSFIELD: "HU", codes.COUNT: ""}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A sort of finding. `name` is its `kind` in result.json."""
+
+    name: str
+    code: Code
+    category: Code = codes.ORGAN
+    colour: Colour = (255, 200, 60)
+    site: Code | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One number. `key` names it in result.json and ends in its unit."""
+
+    key: str
+    value: float
+    concept: Code
+    unit: Code
+    derivation: Code | None = None
+    line_lps: Line | None = None
+    """The ends of the line along which a length was measured."""
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.value):
+            raise ValueError(f"{self.key} is {self.value}. Leave out what can't be measured.")
+        # Rounded once, so that every output holds the same number.
+        object.__setattr__(self, "value", float(f"{self.value:.5g}"))
+
+    @property
+    def name(self) -> str:
+        """What was measured, in words."""
+        how = f", {self.derivation.meaning.lower()}" if self.derivation else ""
+        return ("Attenuation" if self.concept == codes.ATTENUATION else self.concept.meaning) + how
+
+    @property
+    def symbol(self) -> str:
+        """The unit as people write it."""
+        return _SYMBOLS.get(self.unit, self.unit.value)
+
+    def __str__(self) -> str:
+        size = abs(self.value)
+        whole = size >= 100 or self.unit in (codes.HOUNSFIELD, codes.COUNT, codes.MILLIMETRE)
+        decimals = 0 if whole or not size else 1 if size >= 1 else 2
+        return f"{self.value:z.{decimals}f} {self.symbol}".strip()
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A coded property, such as a side or a lobe. result.json gives the value's meaning."""
+
+    key: str
+    concept: Code
+    value: Code
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something found. Masks may overlap, and lie on the grid of the pipeline's first input."""
+
+    kind: Kind
+    mask: Mask | None = None
+    measurements: Sequence[Measurement] = ()
+    attributes: Sequence[Attribute] = ()
+    label: str = ""
+    """By default, the meaning of the kind's code."""
+    point_lps: Triple | None = None
+    """By default, the mask's centroid."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", self.label or self.kind.code.meaning)
+        if self.point_lps is None and self.mask:
+            object.__setattr__(self, "point_lps", self.mask.centroid_lps)
+
+    def measurement(self, key: str) -> Measurement | None:
+        """The measurement with this key, unless it was withheld."""
+        return next((m for m in self.measurements if m.key == key), None)
+
+    def attribute(self, key: str) -> Code | None:
+        """The value of the attribute with this key."""
+        return next((a.value for a in self.attributes if a.key == key), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """RGB bytes, as (row, column, 3)."""
+
+    title: str
+    pixels: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Triangles, as (triangle, corner, LPS), anticlockwise seen from outside."""
+
+    triangles_lps: Array
+
+
+@dataclass(frozen=True)
+class Report:
+    """The findings that were kept, with totals added to them, and all that is drawn from them."""
+
+    findings: Sequence[Finding]
+    notes: Sequence[str] = ()
+    """Sentences that every reader should see: what was searched, and what the numbers are not."""
+    pictures: Sequence[Picture] = ()
+    meshes: Mapping[str, Mesh] = field(default_factory=dict)

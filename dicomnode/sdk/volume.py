@@ -1,0 +1,200 @@
+"""Images and masks on a grid."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dicomnode.sdk.grid import Array, Box, Grid, Triple, triple
+
+
+@dataclass(frozen=True)
+class SourceFrame:
+    """The DICOM frame that a slice came from. `number` counts from 1."""
+
+    instance_uid: str
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Values on a grid. A scan keeps the scanner's own grid, with values after rescale."""
+
+    array: Array
+    grid: Grid
+    acquisition: Mapping[str, Any] = field(default_factory=dict)
+    """How the scan was made, by DICOM keyword. Nothing here identifies the patient."""
+    frames: tuple[SourceFrame, ...] = ()
+    """One for each slice; none for NIfTI and for computed volumes."""
+
+    def on(
+        self,
+        grid: Grid,
+        *,
+        window: tuple[float, float] = (-np.inf, np.inf),
+        outside: float | None = None,
+    ) -> Volume:
+        """This volume on another grid; see `resample` for the options."""
+        from dicomnode.sdk.resampling import resample  # numba takes 0.4 s to import
+
+        array = resample(self.array, self.grid, grid, window=window, outside=outside)
+        return Volume(array, grid, self.acquisition)
+
+    def above(self, threshold: float, on: Grid | None = None) -> Mask:
+        """Where the values exceed a threshold; if `on` is given, after interpolating to it."""
+        own = Mask.from_array(self.array > threshold, self.grid)
+        if on is None:
+            return own
+        if not own:
+            return Mask.empty(on)
+        box = on.box_around(own.bounds_lps(max(self.grid.spacing_mm)))
+        return Mask.from_array(self.on(on.crop(box)).array > threshold, on, box)
+
+    def values(self, mask: Mask) -> Array:
+        """The values under a mask on the same grid."""
+        return np.asarray(self.array[mask.box][mask.array])
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A set of voxels of a grid, held as the smallest box around them. False when empty."""
+
+    array: Array
+    box: Box
+    grid: Grid
+
+    @classmethod
+    def empty(cls, grid: Grid) -> Mask:
+        """No voxels."""
+        return cls(np.zeros((0, 0, 0), bool), (slice(0, 0),) * 3, grid)
+
+    @classmethod
+    def from_array(cls, array: Array, grid: Grid, box: Box | None = None) -> Mask:
+        """The true voxels of an array that covers the grid, or that box of it."""
+        array = np.asarray(array, bool)
+        expected = grid.shape if box is None else tuple(part.stop - part.start for part in box)
+        if array.shape != expected:
+            raise ValueError(f"An array of shape {array.shape} does not cover {expected} voxels.")
+        plane = np.asarray(array.any(axis=0))
+        used = [np.flatnonzero(a) for a in (array.any(axis=(1, 2)), plane.any(1), plane.any(0))]
+        if not used[0].size:
+            return cls.empty(grid)
+        tight = tuple(slice(int(axis[0]), int(axis[-1]) + 1) for axis in used)
+        corner = [0, 0, 0] if box is None else [part.start for part in box]
+        return cls(array[tight].copy(), _moved(tight, corner), grid)
+
+    def __bool__(self) -> bool:
+        return bool(self.array.size)
+
+    def __and__(self, other: Mask) -> Mask:
+        return Mask.from_array(self.array & other.within(self.box), self.grid, self.box)
+
+    def __sub__(self, other: Mask) -> Mask:
+        return Mask.from_array(self.array & ~other.within(self.box), self.grid, self.box)
+
+    def __or__(self, other: Mask) -> Mask:
+        if not (self and other):
+            return self or other
+        pairs = zip(self.box, other.box, strict=True)
+        box = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
+        return Mask(self.within(box) | other.within(box), box, self.grid)
+
+    @property
+    def corner(self) -> Array:
+        """The index of the box's first voxel."""
+        return np.array([part.start for part in self.box])
+
+    def within(self, box: Box) -> Array:
+        """The mask as a boolean array over any box of its grid."""
+        result = np.zeros([part.stop - part.start for part in box], bool)
+        pairs = zip(self.box, box, strict=True)
+        common = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+        if all(part.start < part.stop for part in common):
+            inside = _moved(common, [-part.start for part in box])
+            result[inside] = self.array[_moved(common, (-self.corner).tolist())]
+        return result
+
+    def full(self) -> Array:
+        """The mask as a boolean array over the whole grid."""
+        return self.within(tuple(slice(0, n) for n in self.grid.shape))
+
+    def plane(self, index: int) -> Array:
+        """One whole slice."""
+        _, rows, columns = self.grid.shape
+        return np.asarray(
+            self.within((slice(index, index + 1), slice(0, rows), slice(0, columns)))[0]
+        )
+
+    def share_on(self, grid: Grid, outside: float | None = None) -> Array:
+        """The share of each voxel of another grid that the mask fills; see `resample`."""
+        if not self:
+            return np.zeros(grid.shape, np.float32)
+        box = self.grid.box_around(
+            self.bounds_lps(float(self.grid.slab_mm.max()) + max(self.grid.spacing_mm))
+        )
+        return Volume(self.within(box), self.grid.crop(box)).on(grid, outside=outside).array
+
+    def bounds_lps(self, margin_mm: float = 0.0) -> Array:
+        """The lowest and highest patient coordinates of the box, widened by a margin."""
+        return np.asarray(
+            self.grid.crop(self.box).bounds_lps + np.array([[-margin_mm], [margin_mm]])
+        )
+
+    @functools.cached_property
+    def areas_mm2(self) -> Array:
+        """The area in each slice of the box."""
+        return (
+            np.array([np.count_nonzero(plane) for plane in self.array]) * self.grid.pixel_area_mm2
+        )
+
+    @property
+    def volume_ml(self) -> float:
+        """The volume, from true slice positions."""
+        return float(self.areas_mm2 @ self.grid.slab_mm[self.box[0]]) / 1000
+
+    @property
+    def centroid_lps(self) -> Triple:
+        """The centre of mass."""
+        slabs = self.grid.slab_mm[self.box[0]]
+        by_row = slabs @ self.array.sum(axis=2)
+        by_column = slabs @ self.array.sum(axis=1)
+        offset = np.average(self.grid.slice_offsets[self.box[0]], weights=self.areas_mm2 * slabs)
+        row = np.average(np.arange(len(by_row)), weights=by_row) + self.box[1].start
+        column = np.average(np.arange(len(by_column)), weights=by_column) + self.box[2].start
+        return triple(self.grid.origin_lps + np.array([offset, row, column]) @ self.grid.steps_lps)
+
+    def touches_edge(self) -> bool:
+        """Whether the mask reaches any face of its grid."""
+        faces = zip(self.box, self.grid.shape, strict=True)
+        return bool(self) and any(part.start == 0 or part.stop == n for part, n in faces)
+
+    def components(self) -> list[Mask]:
+        """The parts that share no face with each other, largest first."""
+        from scipy import ndimage  # takes 0.3 s to import
+
+        if not self:
+            return []
+        labels, _ = ndimage.label(self.array)
+        parts = [
+            Mask(labels[box] == number, _moved(box, self.corner.tolist()), self.grid)
+            for number, box in enumerate(ndimage.find_objects(labels), start=1)
+        ]
+        return sorted(parts, key=lambda part: -part.volume_ml)
+
+    def largest(self) -> Mask:
+        """The largest connected part."""
+        return self.components()[0] if self else self
+
+
+def union(masks: Iterable[Mask], grid: Grid) -> Mask:
+    """Every voxel of any of some masks on a grid."""
+    return functools.reduce(operator.or_, masks, Mask.empty(grid))
+
+
+def _moved(box: Box, by: list[int]) -> Box:
+    return tuple(slice(part.start + n, part.stop + n) for part, n in zip(box, by, strict=True))

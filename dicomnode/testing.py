@@ -1,0 +1,52 @@
+"""Runs a pipeline in its author's tests, by the same path as `dicomnode run`."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dicomnode.errors import UsageError
+from dicomnode.imaging.writer import write_series
+from dicomnode.results.store import read_findings
+from dicomnode.sdk import Finding, Pipeline
+from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.job import read_result
+from dicomnode.worker.requests import jobs_for
+from dicomnode.worker.runner import run_job
+
+__all__ = ["Outcome", "run_pipeline", "write_series"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a job gave."""
+
+    result: dict[str, Any]
+    """`result.json`."""
+    findings: list[Finding]
+    """As `run` returned them, with their masks. Empty if the job was refused."""
+
+
+def run_pipeline(
+    pipeline: str | type[Pipeline],
+    *paths: str | Path,
+    out: Path | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Outcome:
+    """Run a pipeline, by name or class, on paths that make one job. `out` keeps the files."""
+    analysis = load_pipeline(pipeline) if isinstance(pipeline, str) else pipeline
+    declared = declare(pipeline if isinstance(pipeline, str) else pipeline.__name__, analysis)
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs = jobs_for(paths, declared, options or {}, Path(scratch))
+        if len(jobs) > 1:
+            raise UsageError(f"These paths make {len(jobs)} jobs. Give one study.")
+        jobs[0].lay_out(Path(scratch, "job"))
+        folder = run_job(Path(scratch, "job"), pipeline=analysis)
+        result = read_result(folder)
+        if out:
+            shutil.copytree(folder, out)
+        return Outcome(
+            result, read_findings(folder / "findings")[0] if result["status"] == "ok" else []
+        )

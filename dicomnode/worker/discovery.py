@@ -1,0 +1,110 @@
+"""Finds pipelines by entry point, and describes them as plain data."""
+
+import json
+import multiprocessing
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Any
+
+from dicomnode.errors import UsageError
+from dicomnode.rules import Rule
+from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline
+
+_GROUP = "dicomnode.pipelines"
+_WEAKEST_FIRST: tuple[Evidence, ...] = ("phantom", "simulated", "real")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """All that planning needs to know of a pipeline."""
+
+    name: str
+    version: str
+    inputs: Mapping[str, Input]
+    options: Mapping[str, Option]
+    models: Mapping[str, str]
+    evidence: Evidence
+
+    def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every option's value, or a `UsageError` about one that was given."""
+        values = {name: option.default for name, option in self.options.items()}
+        for name, value in given.items():
+            if name not in self.options:
+                known = ", ".join(self.options) or "none"
+                raise UsageError(f"{self.name} has no option {name!r}. Its options: {known}.")
+            values[name] = _checked(name, self.options[name], value)
+        return values
+
+
+def _checked(name: str, option: Option, value: Any) -> Any:
+    if isinstance(option.default, bool | str):
+        if type(value) is not type(option.default):
+            form = "true or false" if isinstance(option.default, bool) else "text"
+            raise UsageError(f"Set {name} to {form}, not {value!r}.")
+        return value
+    low = float("-inf") if option.low is None else option.low
+    high = float("inf") if option.high is None else option.high
+    if type(value) not in (int, float) or not low <= value <= high:
+        raise UsageError(f"Set {name} to a number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def load_pipeline(name: str) -> type[Pipeline]:
+    """Import an installed pipeline."""
+    installed = entry_points(group=_GROUP)
+    if name not in installed.names:
+        raise UsageError(
+            f"No pipeline is called {name!r}. Use one of: {', '.join(sorted(installed.names))}."
+        )
+    try:
+        pipeline = installed[name].load()
+    except Exception as error:  # a site's own code may raise anything as it is imported
+        raise UsageError(
+            f"The pipeline {name!r} can't be imported: {error!r}. Reinstall it."
+        ) from error
+    if not (
+        isinstance(pipeline, type)
+        and issubclass(pipeline, Pipeline)
+        and getattr(pipeline, "inputs", None)
+    ):
+        raise UsageError(f"The entry point {name!r} must name a Pipeline subclass that has inputs.")
+    return pipeline
+
+
+def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
+    """A pipeline's declarations, checked."""
+    for wanted in pipeline.inputs.values():
+        for matches in ([wanted.match], *wanted.refuse.values(), *wanted.prefer):
+            for match in matches:
+                Rule.parse(match)
+    try:
+        specs = {
+            n: json.loads((f / "model.json").read_bytes())
+            for n, f in pipeline.model_folders().items()
+        }
+        versions = {model: spec["version"] for model, spec in specs.items()}
+        levels = [spec["evidence"] for spec in specs.values()] or [pipeline.evidence]
+        evidence = min(levels, key=_WEAKEST_FIRST.index)
+    except (OSError, ValueError, KeyError) as error:
+        raise UsageError(f"A model of {name!r} can't be read: {error!r}. Reinstall it.") from error
+    return Declaration(
+        name, pipeline.version, dict(pipeline.inputs), dict(pipeline.options), versions, evidence
+    )
+
+
+def declare_apart(names: Iterable[str]) -> dict[str, Declaration | UsageError]:
+    """Declarations from a child process, so the caller imports neither torch nor a pipeline."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(_declare_all, sorted(set(names))).result()
+
+
+def _declare_all(names: list[str]) -> dict[str, Declaration | UsageError]:
+    found: dict[str, Declaration | UsageError] = {}
+    for name in names:
+        try:
+            found[name] = declare(name, load_pipeline(name))
+        except UsageError as error:
+            found[name] = error
+    return found

@@ -1,0 +1,91 @@
+"""A job, and the folder in which it reaches a worker."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from dicomnode.config import Output
+from dicomnode.results.result import Predecessor
+
+RESULT = "result"
+"""The folder that a worker adds. It appears whole or not at all."""
+
+
+class Source(BaseModel):
+    """A file and the frames of it that an input takes. NIfTI has no frames."""
+
+    path: Path
+    name: str
+    uid: str = ""
+    frames: tuple[int, ...] = ()
+
+
+class Job(BaseModel):
+    """A pipeline with its options and model versions, and the frames for each input."""
+
+    format: Literal[1] = 1
+    pipeline: str
+    version: str
+    options: dict[str, Any]
+    models: dict[str, str]
+    inputs: dict[str, tuple[Source, ...]]
+    output: Output = Output()
+    refusal: str | None = None
+    """Set when the headers alone rule the job out."""
+    warnings: tuple[str, ...] = ()
+    predecessor: Predecessor | None = None
+
+    @property
+    def identity(self) -> str:
+        """Equal for jobs that would give the same result, wherever their files lie."""
+        frames = {
+            name: [(s.uid or s.name, s.frames) for s in sources]
+            for name, sources in self.inputs.items()
+        }
+        settings = self.model_dump(exclude={"inputs", "warnings", "predecessor"})
+        return hashlib.sha256(json.dumps([settings, frames], sort_keys=True).encode()).hexdigest()
+
+    def lay_out(self, folder: Path, root: Path = Path()) -> None:
+        """Make the worker's folder: `job.json`, and links to the files under `root`."""
+        shutil.rmtree(folder, ignore_errors=True)
+        (folder / "input").mkdir(parents=True)
+        links: dict[Path, Path] = {}
+        for source in (source for sources in self.inputs.values() for source in sources):
+            if source.path not in links:
+                ending = next(
+                    (e for e in (".nii", ".nii.gz") if source.path.name.lower().endswith(e)), ".dcm"
+                )
+                links[source.path] = Path("input", f"{len(links)}{ending}")
+                (folder / links[source.path]).symlink_to((root / source.path).resolve())
+        (folder / "job.json").write_text(
+            self._moved(links.__getitem__).model_dump_json(), encoding="utf-8"
+        )
+
+    def relative_to(self, root: Path) -> Job:
+        """The job with paths that still hold when `root` is moved."""
+        return self._moved(lambda path: path.relative_to(root))
+
+    def _moved(self, move: Callable[[Path], Path]) -> Job:
+        inputs = {
+            name: tuple(source.model_copy(update={"path": move(source.path)}) for source in sources)
+            for name, sources in self.inputs.items()
+        }
+        return self.model_copy(update={"inputs": inputs})
+
+    @classmethod
+    def read(cls, folder: Path) -> Job:
+        """The job in a worker's folder."""
+        return cls.model_validate_json((folder / "job.json").read_bytes())
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    """The `result.json` in a folder of results."""
+    document: dict[str, Any] = json.loads((folder / "result.json").read_bytes())
+    return document

@@ -1,0 +1,135 @@
+"""Runs the job in a folder: imaging, `run`, `report`, results."""
+
+import functools
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dicomnode.errors import Refusal, UsageError
+from dicomnode.imaging.instances import Frame, read_instance
+from dicomnode.imaging.nifti import read_nifti
+from dicomnode.imaging.selection import grid_objection
+from dicomnode.imaging.stacks import Stack, stack_of
+from dicomnode.imaging.volumes import load_volume
+from dicomnode.results.folder import write_refusal, write_result
+from dicomnode.results.result import Result
+from dicomnode.results.store import read_findings, write_findings
+from dicomnode.sdk import Case, Finding, Grid, Model, Pipeline, Report, Volume
+from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.job import RESULT, Job
+
+Step = Callable[[str], None]
+"""Told what a job is about to do. It may raise to cancel the job."""
+
+
+@functools.cache
+def load_model(folder: Path) -> Model:
+    """A model, kept warm for later jobs."""
+    from dicomnode.learning.inference import TrainedModel  # torch takes 2 s to import
+
+    return TrainedModel.load(folder)
+
+
+def run_job(
+    folder: Path, step: Step = lambda _: None, pipeline: type[Pipeline] | None = None
+) -> Path:
+    """Add the folder of results, also for a refusal, and return it."""
+    job = Job.read(folder)
+    pipeline = pipeline or load_pipeline(job.pipeline)
+    declared = declare(job.pipeline, pipeline)
+    frames = {
+        name: [
+            instance.frames[number - 1]
+            for source in sources
+            for instance in [read_instance(folder / source.path, source.name)]
+            for number in source.frames
+        ]
+        for name, sources in job.inputs.items()
+        if sources[0].frames
+    }
+    series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
+    result = Result(
+        job.pipeline, declared.version, declared.models, declared.evidence, series_uids,
+        job.warnings, Report([]), predecessor=job.predecessor,
+    )  # fmt: skip
+    partial = folder / f"{RESULT}.partial"
+    partial.mkdir()
+    try:
+        if job.refusal:
+            raise Refusal(job.refusal)
+        _analyse(folder, partial, job, pipeline, frames, result, step)
+    except Refusal as refusal:
+        shutil.rmtree(partial)
+        partial.mkdir()
+        source = next((some[0] for some in frames.values()), None)
+        write_refusal(partial, replace(result, reason=str(refusal)), source, job.output)
+    return partial.rename(folder / RESULT)
+
+
+def _analyse(
+    folder: Path,
+    out: Path,
+    job: Job,
+    pipeline: type[Pipeline],
+    frames: dict[str, list[Frame]],
+    result: Result,
+    step: Step,
+) -> None:
+    stacks = {name: stack_of(some) for name, some in frames.items()}
+    case = _case(folder, job, pipeline, stacks, step)
+    if any(stack.is_lossy for stack in stacks.values()):
+        case.warn("The images have been through lossy compression, which can change measurements.")
+    grid = case.volume(case.inputs[0]).grid
+    analysis = pipeline()
+    write_findings(out / "findings", analysis.run(case), case.warnings)
+    step("drawing")
+    # The second step sees only what was stored, so that it can be repeated without the first.
+    findings, warnings = read_findings(out / "findings")
+    case = replace(case, warnings=warnings)
+    report = analysis.report(case, findings)
+    for finding in report.findings:
+        _check_grid(finding, grid)
+    step("writing")
+    write_result(
+        out,
+        replace(result, report=report, warnings=case.warnings),
+        grid,
+        list(stacks.values()),
+        job.output,
+    )
+
+
+def _case(
+    folder: Path, job: Job, pipeline: type[Pipeline], stacks: dict[str, Stack], step: Step
+) -> Case:
+    @functools.cache
+    def volume(name: str) -> Volume:
+        step("reading")
+        if name in stacks:
+            return load_volume(stacks[name])
+        source, wanted = job.inputs[name][0], pipeline.inputs[name]
+        image = read_nifti(folder / source.path, source.name)
+        if objection := grid_objection(wanted, image.grid):
+            raise Refusal(f"{source.name}: {objection}")
+        return replace(image, acquisition={"Modality": wanted.modality})
+
+    def model(name: str) -> Model:
+        step(name)
+        folders = pipeline.model_folders()
+        if name not in folders:
+            raise UsageError(f"{job.pipeline} has no model {name!r}. Put its folder in models/.")
+        return load_model(folders[name])
+
+    return Case(volume, model, tuple(job.inputs), job.options, list(job.warnings))
+
+
+def _check_grid(finding: Finding, grid: Grid) -> None:
+    own = finding.mask.grid if finding.mask else grid
+    same = np.allclose(own.origin_lps, grid.origin_lps, atol=0.01) and np.allclose(
+        own.steps_lps, grid.steps_lps, atol=1e-4
+    )
+    if own.shape != grid.shape or not same:
+        raise ValueError(f"The mask of {finding.label!r} is not on the grid of the first input.")

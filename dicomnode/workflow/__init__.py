@@ -1,0 +1,1 @@
+"""The node: spool, ledger, jobs and delivery."""

@@ -1,0 +1,55 @@
+"""Instances, studies, jobs and the outbox."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "1"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "instances",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("file", sa.String, nullable=False, unique=True),
+        sa.Column("uid", sa.String, nullable=False),
+        sa.Column("series_uid", sa.String, nullable=False),
+        sa.Column("study_uid", sa.String, nullable=False, index=True),
+        sa.Column("calling", sa.String, nullable=False),
+        sa.Column("called", sa.String, nullable=False),
+        sa.Column("skipped", sa.String),
+        sa.Column("received_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "studies",
+        sa.Column("uid", sa.String, primary_key=True),
+        sa.Column("last_image_at", sa.Double, nullable=False),
+        sa.Column("planned", sa.Boolean, nullable=False, index=True),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("study_uid", sa.String, sa.ForeignKey("studies.uid"), nullable=False, index=True),
+        sa.Column("pipeline", sa.String, nullable=False),
+        sa.Column("identity", sa.String, nullable=False),
+        sa.Column("description", sa.String, nullable=False),
+        sa.Column("series_uids", sa.JSON, nullable=False),
+        sa.Column("send_to", sa.JSON, nullable=False),
+        sa.Column("state", sa.String, nullable=False, index=True),
+        sa.Column("outcome", sa.String),
+        sa.Column("reason", sa.String),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), nullable=False, index=True),
+        sa.Column("peer", sa.String, nullable=False),
+        sa.Column("file", sa.String, nullable=False),
+        sa.Column("state", sa.String, nullable=False, index=True),
+        sa.Column("offered", sa.Boolean, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("next_try_at", sa.Double, nullable=False),
+        sa.Column("note", sa.String),
+    )

@@ -1,0 +1,92 @@
+"""Received objects on disk, byte for byte as they came."""
+
+import hashlib
+import os
+import shutil
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.dialects.sqlite import insert
+
+from dicomnode.imaging.files import why_skipped, without_copies
+from dicomnode.imaging.instances import Instance, read_instance
+from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.tables import InstanceRow, StudyRow
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Spool:
+    """Files lie at `spool/STUDY/CONTENT.dcm`. Both are hashes, so no header text is a path."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._root = ledger, ledger.data_dir
+        self._incoming = self._root / "spool" / "incoming"
+        shutil.rmtree(self._incoming, ignore_errors=True)  # never acknowledged
+        self._incoming.mkdir(parents=True)
+        flush(self._root)
+
+    def store(self, data: bytes, calling: str, called: str) -> Instance | None:
+        """Put an object on disk and in the ledger. Returns it if it is an image that is new."""
+        partial = self._incoming / uuid.uuid4().hex
+        try:
+            partial.write_bytes(data)
+            instance = read_instance(partial)
+            file = Path("spool", _hash(instance.study_uid.encode()), f"{_hash(data)}.dcm")
+            flush(partial)
+            folder = (self._root / file).parent
+            if not folder.exists():
+                folder.mkdir(exist_ok=True)
+                flush(folder.parent)
+            partial.replace(self._root / file)
+            flush(folder)
+        finally:
+            partial.unlink(missing_ok=True)
+        now, skipped = time.time(), why_skipped(instance)
+        row = {
+            "file": str(file), "uid": instance.uid, "series_uid": instance.series_uid,
+            "study_uid": instance.study_uid, "calling": calling, "called": called,
+            "skipped": skipped, "received_at": now,
+        }  # fmt: skip
+        with self._ledger.transaction() as session:
+            is_new = (
+                session.connection()
+                .execute(insert(InstanceRow).on_conflict_do_nothing(), row)
+                .rowcount
+            )
+            if skipped or not is_new:
+                return None
+            state = {"last_image_at": now, "planned": False}
+            touch = insert(StudyRow).values(uid=instance.study_uid, **state)
+            session.execute(touch.on_conflict_do_update(index_elements=["uid"], set_=state))
+        return instance
+
+    def images_of(self, study_uid: str) -> list[Instance]:
+        """A study's images, each once."""
+        with self._ledger.transaction() as session:
+            wanted = (
+                select(InstanceRow)
+                .filter_by(study_uid=study_uid, skipped=None)
+                .order_by(InstanceRow.id)
+            )
+            rows = session.scalars(wanted).all()
+        images = []
+        for row in rows:
+            instance = read_instance(self._root / row.file)
+            titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
+            images.append(replace(instance, name=row.uid, received=titles))
+        return without_copies(images)[0]
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

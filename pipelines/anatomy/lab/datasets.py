@@ -1,0 +1,76 @@
+"""A data folder: `COLLECTION/CASE/image.nii.gz` with labels beside it, and `splits.json`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dicomnode.errors import UsageError
+from dicomnode.imaging.nifti import read_nifti
+from dicomnode.learning.lab import Split
+from dicomnode.sdk.volume import Mask, Volume
+
+# Set aside from the published training split, for choosing checkpoints and thresholds.
+_VALIDATION = {"lits_007", "lits_034", "lits_037", "lits_040", "btcv_04", "btcv_13", "btcv_22"}
+_LABELS = {
+    "liver_ct": {"liver": (1, 2), "lesion": (2,)},
+    "organs_ct": {
+        "liver": (6,),
+        "spleen": (1,),
+        "kidneys": (2, 3),
+        "gallbladder": (4,),
+        "stomach": (7,),
+        "aorta": (8,),
+        "vena_cava": (9,),
+        "portal_vein": (10,),
+    },
+}
+LIVER_COLLECTIONS = tuple(_LABELS)
+LIVER_WINDOW_HU = (-40.0, 160.0)
+"""What `liver_ct` was clipped to, and therefore all that the liver networks may see."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One case of a collection."""
+
+    folder: Path
+
+    @property
+    def path(self) -> Path:
+        """The image's file."""
+        return self.folder / "image.nii.gz"
+
+    def image(self) -> Volume:
+        """The CT."""
+        return read_nifti(self.path)
+
+    def masks(self) -> dict[str, Mask]:
+        """The structures that this collection labels."""
+        labels = read_nifti(self.folder / "label.nii.gz")
+        return {
+            name: Mask.from_array(np.isin(labels.array, values), labels.grid)
+            for name, values in _LABELS[self.folder.parent.name].items()
+        }
+
+
+def scans(data: Path, split: Split, *collections: str) -> list[Scan]:
+    """The cases of one split."""
+    try:
+        splits = json.loads((data / "splits.json").read_bytes())
+        listed = [
+            (collection, name)
+            for collection in collections
+            for name in splits[collection]["test" if split == "test" else "train"]
+        ]
+    except (OSError, KeyError, ValueError) as error:
+        raise UsageError(
+            f"{data} needs a splits.json that lists train and test cases of "
+            f"{', '.join(collections)} ({error})."
+        ) from error
+    return [
+        Scan(data / collection / name)
+        for collection, name in listed
+        if (name in _VALIDATION) == (split == "validation")
+    ]

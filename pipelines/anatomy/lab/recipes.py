@@ -1,0 +1,70 @@
+"""How the anatomy models are trained."""
+
+from dicomnode.learning.folder import Spec
+from dicomnode.learning.training import Recipe
+from pipelines.anatomy.couinaud import GRID_STEP_MM, NUMERALS
+from pipelines.anatomy.lab.couinaud_cases import CouinaudCases
+from pipelines.anatomy.lab.datasets import LIVER_WINDOW_HU
+from pipelines.anatomy.lab.liver_cases import CoarseCases
+from pipelines.anatomy.lab.outline_cases import OutlineCases
+
+LIVER_COARSE = Recipe(
+    presets={
+        "compact": Spec(
+            version="1.0",
+            evidence="real",
+            architecture="unet",
+            arguments={"widths": [8, 24, 48, 64, 96]},
+            inputs=("ct",),
+            outputs=("liver", "spleen", "kidneys", "aorta", "portal_vein", "stomach"),
+            spacing_mm=(5.0, 5.0, 5.0),
+            window=LIVER_WINDOW_HU,
+        )
+    },
+    cases=CoarseCases,
+    card="",
+    steps=4500,
+    batch_size=2,
+    output_weights=(1.0, 0.1, 0.1, 0.1, 0.1, 0.05),
+)
+
+LIVER = Recipe(
+    presets={
+        "compact": Spec(
+            version="1.0",
+            evidence="real",
+            architecture="unet",
+            arguments={"widths": [8, 24, 48, 64], "refines": True},
+            inputs=("ct", "coarse_logit"),
+            outputs=("liver",),
+            spacing_mm=(2.5, 2.0, 2.0),
+            window=LIVER_WINDOW_HU,
+        )
+    },
+    cases=OutlineCases,
+    card="",
+    steps=4000,
+    batch_size=4,
+    learning_rate=4e-3,
+)
+
+COUINAUD = Recipe(
+    presets={
+        "compact": Spec(
+            version="1.0",
+            evidence="real",
+            architecture="unet",
+            arguments={"widths": [8, 16, 32, 48]},
+            inputs=("liver", "headward", "backward", "leftward"),
+            outputs=NUMERALS,
+            spacing_mm=(GRID_STEP_MM,) * 3,
+            window=(0.0, 1.0),
+        )
+    },
+    cases=CouinaudCases,
+    card="",
+    steps=1200,
+    batch_size=2,
+    learning_rate=6e-3,
+    output_weights=(0.125,) * 8,
+)

@@ -1,0 +1,57 @@
+"""The liver on CT: found at 5 mm over the whole scan, then outlined at 2 mm where it lies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from pipelines.anatomy import MODELS
+
+LIVER_MODELS = {name: MODELS / name for name in ("liver_coarse", "liver")}
+_MARGIN_MM = 20.0
+_SURE_LOGIT = 4.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the coarse network sees."""
+
+    logits: Mapping[str, Volume]
+    """For liver, spleen, kidneys, aorta, portal_vein and stomach."""
+    liver: Mask
+    """On the coarse grid."""
+
+
+def survey(ct: Volume, coarse: Model) -> Survey:
+    """Look for the liver and its neighbours in a whole scan."""
+    logits = coarse.predict(ct)
+    return Survey(logits, logits["liver"].above(0).largest())
+
+
+def prior_channel(logit: Array) -> Array:
+    """The coarse answer as the fine network takes it."""
+    return np.clip(logit / _SURE_LOGIT, -1, 1)
+
+
+def fine_grid(ct: Volume, found: Survey, fine: Model) -> Grid:
+    """Where the fine network looks."""
+    return fine.grid_over(ct.grid, found.liver.bounds_lps(_MARGIN_MM))
+
+
+def refine(ct: Volume, found: Survey, fine: Model) -> Volume:
+    """The liver's logit on the fine grid: positive in one piece, which has no enclosed hole."""
+    grid = fine_grid(ct, found, fine)
+    prior = prior_channel(found.logits["liver"].on(grid).array)
+    logit = fine.logits([fine.read(ct, grid), prior], grid)["liver"].array
+    body = Mask.from_array(logit > 0, grid).largest().full()
+    # A tumour that the networks take for something else still lies within the liver.
+    outside, _ = ndimage.label(np.pad(~body, 1, constant_values=True))
+    body = outside[1:-1, 1:-1, 1:-1] != 1
+    return Volume(
+        np.where(body == (logit > 0), logit, np.where(body, 1, -1) * _SURE_LOGIT).astype(
+            np.float32
+        ),
+        grid,
+    )

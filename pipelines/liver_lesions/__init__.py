@@ -1,0 +1,1 @@
+"""The liver and its lesions on CT."""

@@ -1,0 +1,71 @@
+"""A site's own pipelines, found by the entry points beside this file. None needs a model."""
+
+import os
+import threading
+
+from dicomnode.sdk import (
+    Finding,
+    Input,
+    Kind,
+    Mask,
+    Measurement,
+    Option,
+    Pipeline,
+    Refusal,
+    attenuation_of,
+    codes,
+    diameters_of,
+    volume_of,
+)
+
+SPOT = Kind("spot", codes.LESION, codes.ABNORMALITY)
+
+
+class Bright(Pipeline):
+    """All above a threshold."""
+
+    inputs = {"ct": Input(modality="CT", max_slice_mm=6.0)}
+    options = {"above": Option(300.0, low=-2000, high=5000)}
+
+    def run(self, case):
+        ct = case.volume("ct")
+        mask = Mask.from_array(ct.array > case.options["above"], ct.grid)
+        if not mask:
+            raise Refusal("Nothing is bright. Send another series.")
+        return [
+            Finding(SPOT, mask, [volume_of(mask), *diameters_of(mask), *attenuation_of(ct, mask)])
+        ]
+
+
+class Pair(Pipeline):
+    """How much brighter one series is than another."""
+
+    inputs = {
+        "after": Input(modality="CT", match={"SeriesDescription": "*after*"}),
+        "before": Input(modality="CT", match={"SeriesDescription": "*before*"}),
+    }
+
+    def run(self, case):
+        after, before = case.volume("after"), case.volume("before")
+        mask = after.above(300)
+        gain = after.values(mask).mean() - before.values(mask).mean()
+        return [
+            Finding(SPOT, mask, [Measurement("gain_hu", gain, codes.ATTENUATION, codes.HOUNSFIELD)])
+        ]
+
+
+class Unruly(Bright):
+    """Misbehaves as the series' kernel says."""
+
+    def run(self, case):
+        match case.volume("ct").acquisition.get("ConvolutionKernel"):
+            case "RAISE":
+                raise KeyError("Secret^Patient")
+            case "CRASH":
+                os._exit(9)
+            case "SWELL":
+                self.ballast = bytearray(b"x") * 2**30
+                threading.Event().wait()
+            case "HANG":
+                threading.Event().wait()
+        return super().run(case)

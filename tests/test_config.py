@@ -1,0 +1,62 @@
+import pytest
+
+from dicomnode.config import load_config
+from dicomnode.errors import UsageError
+from tests.conftest import ROOT
+
+SHIPPED = (ROOT / "ae_config.toml").read_text()
+
+
+def load(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "ae_config.toml").write_bytes(text.encode(encoding))
+    return load_config(tmp_path / "ae_config.toml")
+
+
+def test_defaults_and_a_data_folder_beside_the_file(tmp_path):
+    config = load(tmp_path, SHIPPED)
+    assert (config.node.quiet_seconds, config.node.gather_seconds) == (20, 600)
+    assert config.node.data_dir == tmp_path / "data"
+    assert config.peers["scanner"].allow == ("store",)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SHIPPED.replace("\n", "\r\n"),
+        "\ufeff" + SHIPPED,
+        SHIPPED.replace("[node]", "[Node]")
+        .replace("ae_title", "AE_Title")
+        .replace("peers.pacs", "peers.PACS"),
+        SHIPPED.replace('"liver_lesions"', '"Liver_Lesions"').replace('["pacs"]', '["PACS"]'),
+        SHIPPED.replace("11112", '"11112"').replace('"DICOMNODE"', '"DICOMNODE "'),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, saved):
+    assert load(tmp_path, saved) == load(tmp_path, SHIPPED)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key", "fix"),
+    [
+        ("port = 11112", "prot = 11112", "'prot'", "Did you mean port?"),
+        ("port = 11112", "port = 70000", "node.port", "less than or equal to 65535"),
+        ("port = 11112", "port = true", "node.port", "number"),
+        ('"DICOMNODE"', '"A_TITLE_THAT_IS_TOO_LONG"', "node.ae_title", "1 to 16"),
+        ('ae_title = "PACS"', "", "peers.pacs.ae_title", "Add this key"),
+        ('["pacs"]', '["archive"]', "routes[1].send_to", "Add [peers.archive]"),
+        ('["pacs"]', '["scanner"]', "routes[1].send_to", "a port"),
+        ('["pacs"]', '"pacs"', "routes[1].send_to", "[brackets]"),
+        ("Modality", "Modalty", "routes[1].match", "Did you mean Modality?"),
+        ('"DICOMNODE"', "“DICOMNODE”", "line 4", "straight quotes"),
+    ],
+)
+def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, old, new, key, fix):
+    with pytest.raises(UsageError) as error:
+        load(tmp_path, SHIPPED.replace(old, new))
+    for part in (str(tmp_path / "ae_config.toml"), key, fix):
+        assert part in str(error.value)
+
+
+def test_another_encoding_is_named_as_the_cause(tmp_path):
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
+        load(tmp_path, SHIPPED, "utf-16")
