@@ -101,9 +101,7 @@ def _study(scans: Path | None, folder: Path) -> list[Path]:
     found = find([scans], folder, watched)
     if damaged := next((image for image in found.images if image.damage), None):
         raise Refusal(f"{damaged.name} {damaged.damage}.")
-    files = [
-        image.path for image in found.images if "MediaStorageSOPClassUID" in image.header.file_meta
-    ]
+    files = [image.path for image in found.images if image.tags.get("MediaStorageSOPClassUID")]
     if not files:
         raise Refusal(f"{scans} holds no DICOM files that can be sent. Try `dicomnode run` on it.")
     return files

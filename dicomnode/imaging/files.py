@@ -52,7 +52,7 @@ def find(
             found.nifti.append((path, name))
             continue
         try:
-            instance = read_instance(path, name)
+            instance = read_instance(path, name, found.images[-1] if found.images else None)
         except Refusal as refusal:
             found.skipped.append((name, str(refusal)))
             if str(refusal) != NOT_DICOM:

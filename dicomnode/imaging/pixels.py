@@ -73,7 +73,7 @@ def _read_as(frames: Sequence[Frame], dtype: type[np.generic]) -> Pixels:
 
 def _readers(instance: Instance, wanted: dict[int, int]) -> list[tuple[int, Callable[[], Array]]]:
     """For each wanted frame, its place and a function that gives its stored values."""
-    tags, offset = instance.tags, instance.pixel_offset or 0
+    tags, offset = instance.tags, instance.header.pixel_offset or 0
     rows, columns, bits = tags.whole("Rows"), tags.whole("Columns"), tags.whole("BitsAllocated")
     signed = tags.whole("PixelRepresentation")
     options: dict[str, Any] = {

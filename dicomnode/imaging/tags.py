@@ -41,13 +41,6 @@ class Tags:
     encodings: tuple[str, ...]
     groups: Mapping[int, Element]
 
-    @classmethod
-    def of(cls, header: Dataset) -> Tags:
-        """The top level of a header."""
-        found = header.original_character_set or "iso8859"
-        encodings = (found,) if isinstance(found, str) else tuple(found)
-        return cls({int(tag): element for tag, element in header.items()}, encodings, {})
-
     def with_groups(self, item: Dataset) -> Tags:
         """These tags under one item of the shared or per-frame functional groups."""
         return Tags(self.elements, self.encodings, {**self.groups, **dict(_flattened(item))})

@@ -80,11 +80,11 @@ class TrainedModel:
         self, channels: Sequence[Array], grid: Grid, head: str = "final"
     ) -> dict[str, Volume]:
         """Each output's logit, for prepared input channels on `grid`."""
-        inputs = torch.from_numpy(np.stack(channels, dtype=np.float32))
+        inputs = np.stack(channels, dtype=np.float32)
         result = np.empty((len(self.spec.outputs), *grid.shape), np.float32)
         for tile in itertools.product(*_tiles(grid.shape, self.network.multiple)):
             read, keep, write = ([axis[n] for axis in tile] for n in range(3))
-            result[:, *write] = self._forward(inputs[:, *read], head)[:, *keep]
+            result[:, *write] = self._forward(torch.from_numpy(inputs[:, *read]), head)[:, *keep]
         return {name: Volume(result[n], grid) for n, name in enumerate(self.spec.outputs)}
 
     def predict(self, volume: Volume) -> dict[str, Volume]:

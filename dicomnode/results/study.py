@@ -89,7 +89,7 @@ class Study:
         ):
             attributes.DeidentificationMethod = "As in the source images"
         for sequence, keywords in _ISSUERS.items():
-            for issuer in source.instance.header.get(sequence) or ():
+            for issuer in source.instance.header.dataset.get(sequence) or ():
                 copy = item_of(**{k: str(issuer.get(k)) for k in keywords if issuer.get(k)})
                 setattr(attributes, sequence, [copy])
         if not all(

@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
 from dicomnode.sdk import Case, Finding, Grid, Model, Pipeline, Report, Volume
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.job import RESULT, Job
+from dicomnode.worker.job import RESULT, Job, Source
 
 Step = Callable[[str], None]
 """Told what a job is about to do. It may raise to cancel the job."""
@@ -40,16 +40,7 @@ def run_job(
     job = Job.read(folder)
     pipeline = pipeline or load_pipeline(job.pipeline)
     declared = declare(job.pipeline, pipeline)
-    frames = {
-        name: [
-            instance.frames[number - 1]
-            for source in sources
-            for instance in [read_instance(folder / source.path, source.name)]
-            for number in source.frames
-        ]
-        for name, sources in job.inputs.items()
-        if sources[0].frames
-    }
+    frames = {name: _frames(folder, some) for name, some in job.inputs.items() if some[0].frames}
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
         job.pipeline, declared.version, declared.models, declared.evidence, series_uids,
@@ -67,6 +58,14 @@ def run_job(
         source = next((some[0] for some in frames.values()), None)
         write_refusal(partial, replace(result, reason=str(refusal)), source, job.output)
     return partial.rename(folder / RESULT)
+
+
+def _frames(folder: Path, sources: Sequence[Source]) -> list[Frame]:
+    frames, instance = [], None
+    for source in sources:
+        instance = read_instance(folder / source.path, source.name, like=instance)
+        frames += [instance.frames[number - 1] for number in source.frames]
+    return frames
 
 
 def _analyse(

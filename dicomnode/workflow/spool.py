@@ -80,9 +80,9 @@ class Spool:
                 .order_by(InstanceRow.id)
             )
             rows = session.scalars(wanted).all()
-        images = []
+        images: list[Instance] = []
         for row in rows:
-            instance = read_instance(self._root / row.file)
+            instance = read_instance(self._root / row.file, like=images[-1] if images else None)
             titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
             images.append(replace(instance, name=row.uid, received=titles))
         return without_copies(images)[0]

@@ -63,4 +63,4 @@ def phase_of(seen: Enhancement) -> Code:
         return ENHANCED
     if aorta > 1.4 * seen.veins_hu and aorta > seen.liver_hu + 90:
         return ARTERIAL
-    return PORTAL_VENOUS if aorta >= 115 else DELAYED
+    return PORTAL_VENOUS if aorta >= 125 or seen.veins_hu > seen.liver_hu + 25 else DELAYED

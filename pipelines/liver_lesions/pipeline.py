@@ -22,7 +22,7 @@ from dicomnode.sdk.drawing import caption, overview
 from dicomnode.sdk.rendering import mesh_of, smoothed
 from pipelines.anatomy import phase as phases
 from pipelines.anatomy.couinaud import COUINAUD_MODELS, SEGMENT_CODES, Segments, segments_of
-from pipelines.anatomy.liver import LIVER_MODELS, refine, survey
+from pipelines.anatomy.liver import LIVER_MODELS, Survey, other_ways_round, refine, survey
 from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions import gates, measurements, pictures
 from pipelines.liver_lesions import network as network  # registers H-DenseUNet
@@ -79,25 +79,16 @@ class LiverLesions(Pipeline):
     def run(self, case: Case) -> list[Finding]:
         ct = case.volume("ct")
         clipped_at_hu = gates.check_hounsfield(ct)
-        found = survey(ct, case.model("liver_coarse"))
-        gates.check_in_view(found.liver)
-        liver = refine(ct, found, case.model("liver")).above(0, on=ct.grid)
-        gates.check_in_view(liver)
-        cut_off = gates.is_cut_off(liver, ct)
-        gates.check_size(liver.volume_ml, cut_off)
-        liver_hu = parenchyma_hu(ct.array[liver.box], liver.array)
-        gates.check_attenuation(liver_hu)
-        enhancement = phases.enhancement_of(ct, found, liver_hu, clipped_at_hu)
-        phase = Attribute("contrast_phase", PHASE, phases.phase_of(enhancement))
         if clipped_at_hu is not None:
             case.warn(
                 f"The image is clipped at {clipped_at_hu:.0f} HU, so attenuations may be wrong."
             )
-        if cut_off:
-            case.warn(
-                "The scan cuts off the liver, so its volume and diameters "
-                "and the lesions' segments are withheld."
-            )
+        found = survey(ct, case.model("liver_coarse"))
+        liver, is_whole = _outline(case, ct, found)
+        liver_hu = parenchyma_hu(ct.array[liver.box], liver.array)
+        gates.check_attenuation(liver_hu)
+        enhancement = phases.enhancement_of(ct, found, liver_hu, clipped_at_hu)
+        phase = Attribute("contrast_phase", PHASE, phases.phase_of(enhancement))
         masks: list[Mask] = []
         if _why_not_assessed(case, phase) is None:
             model = case.model("lesions")
@@ -105,8 +96,8 @@ class LiverLesions(Pipeline):
             masks = candidates(region.logit(model), region, liver, model.threshold)
             masks = with_deposits(masks, ct, liver, liver_hu, enhancement.aorta_hu or 0)
             liver = union([liver, *masks], ct.grid)
-        segments = segments_of(liver, case.model("couinaud")) if masks and not cut_off else None
-        sizes = [] if cut_off else [volume_of(liver), *diameters_of(liver)]
+        segments = segments_of(liver, case.model("couinaud")) if masks and is_whole else None
+        sizes = [volume_of(liver), *diameters_of(liver)] if is_whole else []
         whole = Finding(LIVER, liver, [*sizes, *attenuation_of(ct, liver)], [phase])
         return [whole, *_lesions(case, ct, masks, segments)]
 
@@ -145,6 +136,23 @@ class LiverLesions(Pipeline):
         )
 
 
+def _outline(case: Case, ct: Volume, found: Survey) -> tuple[Mask, bool]:
+    """The liver, and whether it is whole and sure enough for its size and segments."""
+    gates.check_orientation(found, other_ways_round(ct, case.model("liver_coarse")))
+    gates.check_in_view(found.liver)
+    uncertain = gates.is_uncertain(found.doubt)
+    liver = refine(ct, found, case.model("liver")).above(0, on=ct.grid)
+    gates.check_in_view(liver)
+    cut_off = gates.is_cut_off(liver, ct)
+    gates.check_size(liver.volume_ml, cut_off)
+    withheld = "so its volume and diameters and the lesions' segments are withheld"
+    if cut_off:
+        case.warn(f"The scan cuts off the liver, {withheld}.")
+    elif uncertain:
+        case.warn(f"The liver's outline is uncertain, {withheld}. Check it in the pictures.")
+    return liver, not (cut_off or uncertain)
+
+
 def _why_not_assessed(case: Case, phase: Attribute) -> str | None:
     if not case.options["lesions"]:
         return "Lesions not assessed: the search is switched off."
@@ -180,7 +188,7 @@ def _lesions(
 
 def _notes(case: Case, liver: Finding, lesions: Sequence[Finding]) -> list[str]:
     coverage = (
-        "the whole liver" if liver.measurement("volume_ml") else "the part of the liver in the scan"
+        "the whole liver" if liver.measurement("volume_ml") else "the outlined part of the liver"
     )
     search = (
         f"{coverage} was searched for lesions of {case.options['min_diameter_mm']:g} mm or more"

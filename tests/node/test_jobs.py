@@ -171,7 +171,9 @@ def test_a_misbehaving_worker_fails_one_job_only(tmp_path):
     }
     with storescp(tmp_path / "pacs", node.pacs_port), node.running():
         for kernel, reason in reasons.items():
-            assert node.send(*series(tmp_path / kernel, ConvolutionKernel=kernel))
+            assert node.send(
+                *series(tmp_path / kernel, ConvolutionKernel=kernel, Manufacturer="Secret")
+            )
             job = node.finish()[-1]
             assert reason in job["reason"] if reason else job["state"] == "delivered"
     assert "Secret" not in node.log.read_text()

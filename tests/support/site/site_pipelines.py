@@ -60,7 +60,7 @@ class Unruly(Bright):
     def run(self, case):
         match case.volume("ct").acquisition.get("ConvolutionKernel"):
             case "RAISE":
-                raise KeyError("Secret^Patient")
+                raise KeyError(case.volume("ct").acquisition["Manufacturer"])
             case "CRASH":
                 os._exit(9)
             case "SWELL":
