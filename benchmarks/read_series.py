@@ -21,7 +21,7 @@ import SimpleITK
 from pydicom import dcmread, uid
 
 from dicomnode.imaging.files import find
-from dicomnode.imaging.stacks import stacks_of
+from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.volumes import load_volume
 from dicomnode.imaging.writer import write_series
 from dicomnode.sdk import Grid

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,6 +48,16 @@ def _character_set(name: str) -> str:
     return name
 
 
+def _host(name: str) -> str:
+    if not re.fullmatch(
+        r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9A-Fa-f:.]*:[0-9A-Fa-f.]*:[\w:.%]*",
+        name.strip(),
+        re.ASCII,
+    ):
+        raise ValueError("Write an address or a host name, with no port")
+    return name.strip()
+
+
 def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -58,7 +70,7 @@ def _not_boolean(value: Any) -> Any:
 
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Name = Annotated[str, BeforeValidator(_folded)]
-Host = Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
+Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(ge=0, le=86_400), BeforeValidator(_not_boolean)]
 Service = Annotated[Literal["store", "find", "retrieve"], BeforeValidator(_folded)]
@@ -176,7 +188,7 @@ def load_config(path: Path) -> Config:
         ) from None
     except ValidationError as error:
         raise UsageError("\n".join(f"{path}: {_sentence(e)}" for e in error.errors())) from None
-    data_dir = path.resolve().parent / config.node.data_dir.expanduser()
+    data_dir = path.resolve().parent / os.path.expanduser(config.node.data_dir)
     return config.model_copy(update={"node": config.node.model_copy(update={"data_dir": data_dir})})
 
 

@@ -40,6 +40,8 @@ def test_files_as_people_save_them(tmp_path, saved):
     [
         ("port = 11112", "prot = 11112", "'prot'", "Did you mean port?"),
         ("port = 11112", "port = 70000", "node.port", "less than or equal to 65535"),
+        ('"127.0.0.1"', '"127.0..1"', "node.host", "address or a host name"),
+        ('"127.0.0.1"', '"pacs:104"', "peers.pacs.host", "no port"),
         ("port = 11112", "port = true", "node.port", "number"),
         ('"DICOMNODE"', '"A_TITLE_THAT_IS_TOO_LONG"', "node.ae_title", "1 to 16"),
         ('ae_title = "PACS"', "", "peers.pacs.ae_title", "Add this key"),

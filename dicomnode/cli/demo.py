@@ -48,6 +48,7 @@ def demo(
 ) -> None:
     """Start a node and a small PACS, send a liver CT, and show what comes back."""
     from dicomnode.config import Peer, load_config
+    from dicomnode.network.entity import new_entity
     from dicomnode.network.sender import send
     from dicomnode.worker.job import RESULT, read_result
     from dicomnode.workflow.ledger import list_jobs, nothing_left
@@ -70,7 +71,9 @@ def demo(
     with _pacs(folder / "pacs", pacs_port), running_node(config, file):
         say(f"Node on port {node_port}, PACS on port {pacs_port}. Sending {len(files)} images.")
         node = Peer(ae_title=config.node.ae_title, host=_LOOPBACK, port=node_port)
-        for answer, _ in zip(send("SCANNER", node, files), watched(files, "Sending"), strict=False):
+        for answer, _ in zip(
+            send(new_entity("SCANNER"), node, files), watched(files, "Sending"), strict=False
+        ):
             if answer.verdict != "stored":
                 raise Refusal(
                     f"The node {answer.note}. See what `dicomnode inspect` says of the files."

@@ -43,7 +43,7 @@ def route(
     """Say for each series which route would take it, or which condition fails."""
     from dicomnode.config import load_config
     from dicomnode.imaging.files import find
-    from dicomnode.imaging.stacks import stacks_of
+    from dicomnode.imaging.series import stacks_of
     from dicomnode.workflow.routing import Router
 
     settings = load_config(config)

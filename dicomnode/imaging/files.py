@@ -92,19 +92,25 @@ def why_skipped(instance: Instance) -> str | None:
         return "is a DICOMDIR index"
     if not instance.is_image:
         return f"is not an image ({instance.tags.get('Modality') or 'no modality'})"
-    if not (instance.uid and instance.series_uid and instance.study_uid):
-        return instance.damage or "lacks its instance, series or study UID"
+    if not (instance.sop_class_uid and instance.uid and instance.series_uid and instance.study_uid):
+        return instance.damage or "lacks its class, instance, series or study UID"
     return None
 
 
-def without_copies(images: Sequence[Instance]) -> tuple[list[Instance], list[Instance]]:
-    """The images to use, and their copies. A damaged file gives way to a whole one with its UID."""
+def without_copies(
+    images: Sequence[Instance], first_corrects: bool = False
+) -> tuple[list[Instance], list[Instance]]:
+    """The images to use, and their copies. A damaged file gives way to a whole one with its UID.
+
+    The same pixels under another patient are a conflict, unless the first is known to correct them.
+    """
     first: dict[str, Instance] = {}
     kept: list[Instance] = []
     copies: list[Instance] = []
     for image in sorted(images, key=lambda image: image.damage is not None):
         twin = first.setdefault(image.uid, image)
-        is_copy = twin is not image and (image.damage or _same_image(twin, image))
+        agrees = first_corrects or twin.identity == image.identity
+        is_copy = twin is not image and (image.damage or (agrees and _same_image(twin, image)))
         (copies if is_copy else kept).append(image)
     return kept, copies
 
@@ -119,9 +125,7 @@ def _same_image(first: Instance, second: Instance) -> bool:
         "ImageOrientationPatient",
         "PixelSpacing",
     )
-    if first.identity != second.identity or any(
-        first.tags.get(k) != second.tags.get(k) for k in keywords
-    ):
+    if any(first.tags.get(k) != second.tags.get(k) for k in keywords):
         return False
     if not {first.syntax, second.syntax} <= set(SYNTAXES):
         return False

@@ -51,6 +51,11 @@ class Instance:
         """SOP Instance UID."""
         return self.tags.text("SOPInstanceUID")
 
+    @property
+    def sop_class_uid(self) -> str:
+        """SOP Class UID."""
+        return self.tags.text("SOPClassUID") or self.tags.text("MediaStorageSOPClassUID")
+
     @cached_property
     def series_uid(self) -> str:
         """Series Instance UID."""

@@ -35,7 +35,9 @@ class Pixels:
 
 def read_pixels(frames: Sequence[Frame]) -> Pixels:
     """Frames of one matrix after rescale: int16 where that is exact, else float32."""
-    if all(_rescale(frame.tags)[0] == 1 and _rescale(frame.tags)[1] % 1 == 0 for frame in frames):
+    if all(
+        rescale_of(frame.tags)[0] == 1 and rescale_of(frame.tags)[1] % 1 == 0 for frame in frames
+    ):
         try:
             return _read_as(frames, np.int16)
         except OverflowError:
@@ -123,7 +125,7 @@ def _readers(instance: Instance, wanted: dict[int, int]) -> list[tuple[int, Call
     return [(index, functools.partial(read, number)) for number, index in wanted.items()]
 
 
-def _rescale(tags: Tags) -> tuple[float, float]:
+def rescale_of(tags: Tags) -> tuple[float, float]:
     """Slope and intercept. MONOCHROME1 is turned over by the bit depth; HU have no polarity."""
     slope, intercept = tags.number("RescaleSlope") or 1, tags.number("RescaleIntercept") or 0
     if tags.get("PhotometricInterpretation") == "MONOCHROME1" and tags.get("Modality") != "CT":
@@ -134,10 +136,10 @@ def _rescale(tags: Tags) -> tuple[float, float]:
 
 def _store(tags: Tags, stored: Array, out: Array) -> tuple[float, float]:
     """Rescale one frame into `out`, and return its range."""
-    slope, intercept = _rescale(tags)
+    slope, intercept = rescale_of(tags)
     is_ct = tags.get("Modality") == "CT"
     low, high = int(stored.min()), int(stored.max())
-    spans = _padding_spans(tags, stored.dtype, slope, intercept, is_ct)
+    spans = _padding_spans(tags, stored, slope, intercept, is_ct)
     padding = None
     for first, last in spans:
         if first <= high and low <= last:
@@ -169,10 +171,10 @@ def _store(tags: Tags, stored: Array, out: Array) -> tuple[float, float]:
 
 
 def _padding_spans(
-    tags: Tags, dtype: np.dtype[Any], slope: float, intercept: float, is_ct: bool
+    tags: Tags, stored: Array, slope: float, intercept: float, is_ct: bool
 ) -> list[tuple[int, int]]:
     """The ranges of stored values that mark "outside the image"."""
-    spans = []
+    spans, dtype = [], stored.dtype
     if is_ct and slope > 0:
         spans.append((int(np.iinfo(dtype).min), int((_PADDING_BELOW_HU - intercept) // slope)))
     marks = []
@@ -182,9 +184,10 @@ def _padding_spans(
         if isinstance(mark, int):
             # Writers often give the tag the wrong sign, so only its bits are trusted.
             marks.append(int(np.array(mark).astype(dtype)))
-    values = [mark * slope + intercept for mark in marks]
-    # A CT's tag that names a value of real tissue would turn that tissue into air.
-    if marks and not (is_ct and max(values) > -1000 and min(values) < 3000):
+    # A tag that names a value of tissue or metal would turn that into air. Real padding is below
+    # air, or else fills the corners.
+    as_air = is_ct and marks and max(mark * slope + intercept for mark in marks) <= -1000
+    if marks and (as_air or min(marks) <= stored[0, 0] <= max(marks)):
         spans.append((min(marks), max(marks)))
     return [
         (a, b)

@@ -1,13 +1,18 @@
 """Which stack a pipeline's `Input` takes, and why not the others."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from dicomnode.imaging.stacks import Stack
 from dicomnode.rules import Rule
 from dicomnode.sdk.grid import Grid
 from dicomnode.sdk.pipeline import Input, Match
 
+_NOT_HU = re.compile("mg|ug|%|z_?eff|^ed", re.IGNORECASE)
 _THIN_ENOUGH_MM = 1.0
 _LENGTH_STEP_MM = 25
 
@@ -57,10 +62,23 @@ def choose(wanted: Input, stacks: Sequence[Stack]) -> tuple[Stack, str | None]:
     )
 
 
+def better_if_whole(wanted: Input, stacks: Sequence[Stack], taken: Stack) -> Stack | None:
+    """A stack with holes that would have been taken, had it none."""
+    for stack in stacks:
+        whole = replace(stack, grid=stack.ragged_grid)
+        if stack.ragged_grid and _rank(wanted, whole)[:-1] >= _rank(wanted, taken)[:-1]:
+            return stack
+    return None
+
+
 def _wrong_sort(wanted: Input, stack: Stack) -> str | None:
     modality = stack.get("Modality") or "of no stated modality"
     if str(modality).upper() != wanted.modality.upper():
         return f"The series is {modality}, and {wanted.modality} is needed."
+    if modality == "CT" and _NOT_HU.search(units := str(stack.get("RescaleType"))):
+        return (
+            f"The values are in {units}, as on an iodine map, not HU. Send the conventional series."
+        )
     if failure := Rule.parse(wanted.match).failure(stack.get):
         return f"{failure}."
     return next((reason for reason, kinds in wanted.refuse.items() if _any(kinds, stack)), None)
@@ -85,7 +103,7 @@ def _rank(wanted: Input, stack: Stack) -> tuple[Any, ...]:
         *(_any(wish, stack) for wish in wanted.prefer),
         bool(abs(stack.grid.normal[2]) > 0.85),
         not stack.is_lossy,
-        -round(max(_thickness_mm(stack), stack.grid.spacing_mm[0], _THIN_ENOUGH_MM), 1),
+        -round(max(_thickness_mm(stack), float(np.median(stack.grid.slab_mm)), _THIN_ENOUGH_MM), 1),
         "ORIGINAL" in stack.frames[0].tags.values("ImageType"),
         len(stack.frames) // 4,
     )

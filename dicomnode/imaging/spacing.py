@@ -7,7 +7,7 @@ import numpy as np
 from dicomnode.sdk.grid import Array
 
 SAME_POSITION_MM = 0.02
-_STEADY_GAPS = 3
+_STEADY_GAPS, _SHORT_RUN = 3, 10
 
 
 def holes(offsets_mm: Array, instance_numbers: Sequence[float | None]) -> list[tuple[int, int]]:
@@ -19,17 +19,17 @@ def holes(offsets_mm: Array, instance_numbers: Sequence[float | None]) -> list[t
     counted = np.abs(np.diff(np.array(instance_numbers, float)))
     found = []
     for run in runs:
+        before = [usual[other] for other in steady if other.start < run.start][-1:]
+        after = [usual[other] for other in steady if other.start > run.start][:1]
+        expected = max(before + after, default=float(gaps.min()))
         if run in usual:
-            # A stretch of wider gaps is a real change, unless the image numbers skip there too.
+            # A stretch of wider gaps is a real change, unless the image numbers skip there too,
+            # or it is a few multiples of the spacing on both sides of it.
             finest = min(steady, key=usual.__getitem__)
-            skips = np.median(counted[run.start : run.stop]) > np.median(
-                counted[finest.start : finest.stop]
-            )
-            expected = usual[finest] if skips else usual[run]
-        else:
-            before = [usual[other] for other in steady if other.start < run.start][-1:]
-            after = [usual[other] for other in steady if other.start > run.start][:1]
-            expected = max(before + after, default=float(gaps.min()))
+            skips = np.median(counted[run]) > np.median(counted[finest])
+            times = usual[run] / expected
+            brief = before and after and len(run) < _SHORT_RUN and abs(times - round(times)) < 0.05
+            expected = usual[finest] if skips else expected if brief else usual[run]
         found += [(n, round(gaps[n] / expected) - 1) for n in run if gaps[n] > 1.5 * expected]
     return found
 

@@ -16,7 +16,7 @@ _CONTRASTS = (
 )  # fmt: skip
 # These also advance within one volume, so they only give an order in time.
 _CLOCKS = ("AcquisitionNumber", "TriggerTime", "AcquisitionTime", "ContentTime")
-_SEAM_SLICES = 3
+_SEAM_SLICES, _RANGE_SLICES = 3, 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ def split(slices: list[Placed]) -> list[list[Placed]]:
     is_ct = slices[0].frame.get("Modality") == "CT"
     if not repeats(slices):
         keywords: tuple[str, ...] = (
-            ("AcquisitionNumber", "ConvolutionKernel") if is_ct else ("EchoNumbers",)
+            ("AcquisitionNumber", "ConvolutionKernel", "AcquisitionTime")
+            if is_ct
+            else ("EchoNumbers",)
         )
     else:
         keywords = (*_CONTRASTS, *_CLOCKS)
@@ -53,7 +55,7 @@ def split(slices: list[Placed]) -> list[list[Placed]]:
         groups: dict[Hashable, list[Placed]] = defaultdict(list)
         for one in slices:
             groups[one.frame.get(keyword)].append(one)
-        if len(groups) == 1 or (keyword in _CLOCKS[1:] and is_seam(slices)):
+        if len(groups) == 1 or (keyword in _CLOCKS[1:] and repeats(slices) and is_seam(slices)):
             continue
         order = sorted(
             groups, key=lambda v: (0, v, "") if isinstance(v, int | float) else (1, 0, str(v))
@@ -82,7 +84,23 @@ def _joined_in_turn(parts: list[list[Placed]], interleaving_clashes: bool) -> li
                 again &= np.abs(earlier - later[0]).min() < SAME_POSITION_MM
         else:
             again = np.abs(later[:, None] - earlier).min(axis=1) < SAME_POSITION_MM
-        if again.sum() > min(_SEAM_SLICES, len(part) // 2):
+        if again.sum() > min(_SEAM_SLICES, len(part) // 2) or _is_another_range(joined[-1], part):
             joined.append([])
         joined[-1] += part
     return joined
+
+
+def _is_another_range(earlier: list[Placed], later: list[Placed]) -> bool:
+    """Whether two scans lie apart although no image number between them is missing."""
+    if min(len(earlier), len(later)) < _RANGE_SLICES:
+        return False
+    numbers = [s.frame.tags.whole("InstanceNumber") for s in (earlier[-1], later[0])]
+    gaps = np.diff(np.sort([s.offset_mm for s in earlier + later]))
+    return numbers[1] - numbers[0] == 1 and bool(
+        gaps.max() > 3 * np.median(gaps) and _apart(earlier, later) >= gaps.max()
+    )
+
+
+def _apart(first: list[Placed], second: list[Placed]) -> float:
+    a, b = ([s.offset_mm for s in part] for part in (first, second))
+    return max(min(b) - max(a), min(a) - max(b))

@@ -22,6 +22,7 @@ UNREADABLE = (
     NotImplementedError, BytesLengthException, struct.error,
 )  # fmt: skip
 """What pydicom raises on malformed bytes."""
+_PHILIPS_FRAME_GROUP, _PHILIPS_SCALE = 0x2005140F, 0x2005100E
 # An enhanced image keeps these values under other names.
 _ENHANCED_NAMES = {
     "ImageType": "FrameType",
@@ -83,6 +84,16 @@ class Tags:
         value = self.number(keyword)
         return default if value is None else int(value)
 
+    def philips_scale(self) -> float | None:
+        """Philips' private scale slope, by which stored values become comparable across series."""
+        layer = self.groups if _PHILIPS_SCALE in self.groups else self.elements
+        if _PHILIPS_SCALE not in layer or "philips" not in self.text("Manufacturer").lower():
+            return None
+        value = layer[_PHILIPS_SCALE].value
+        if isinstance(value, bytes):
+            value = struct.unpack("<f", value)[0] if len(value) == 4 else None
+        return value if isinstance(value, float) and 0 < value < math.inf else None
+
     def has(self, keyword: str) -> bool:
         """Whether the element is there at all, even if it is a sequence or unreadable."""
         return keyword_dict[keyword] in self.elements or keyword_dict[keyword] in self.groups
@@ -90,8 +101,12 @@ class Tags:
 
 def _flattened(item: Dataset) -> Iterator[tuple[int, Element]]:
     for tag in item.keys():  # noqa: SIM118 - iterating over a Dataset would convert every value
-        if not tag.is_private and item[tag].VR == "SQ" and item[tag].value:
-            yield from ((int(inner), element) for inner, element in item[tag].value[0].items())
+        if tag.is_private and tag != _PHILIPS_FRAME_GROUP:
+            continue
+        for inner in item[tag].value[:1] if item[tag].VR == "SQ" else ():
+            for key, element in inner.items():
+                if not tag.is_private or key == _PHILIPS_SCALE:
+                    yield int(key), element
 
 
 # The slices of a series repeat most values, and converting them is most of the cost of a header.

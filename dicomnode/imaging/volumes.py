@@ -6,8 +6,9 @@ import numpy as np
 
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import Frame
-from dicomnode.imaging.pixels import Pixels, read_pixels
+from dicomnode.imaging.pixels import Pixels, read_pixels, rescale_of
 from dicomnode.imaging.stacks import Stack
+from dicomnode.sdk.pipeline import Scale
 from dicomnode.sdk.projection import Projection, ProjectionGeometry
 from dicomnode.sdk.volume import SourceFrame, Volume
 
@@ -41,11 +42,21 @@ def read_checked(stack: Stack) -> Pixels:
     return pixels
 
 
-def load_volume(stack: Stack) -> Volume:
-    """The volume, on the scanner's own grid."""
+def load_volume(stack: Stack, scale: Scale = "rescale") -> Volume:
+    """The volume, on the scanner's own grid. `acquisition["Scale"]` records the scale applied."""
     if stack.grid is None:
         raise Refusal(stack.problem)
-    return Volume(read_checked(stack).array, stack.grid, _acquisition(stack), _sources(stack))
+    array, applied = read_checked(stack).array, "rescale"
+    if scale == "comparable" and "philips" in str(stack.get("Manufacturer")).lower():
+        array, applied = array.astype(np.float32, copy=False), "philips"
+        for plane, frame in zip(array, stack.frames, strict=True):
+            if not (private := frame.tags.philips_scale()):
+                raise Refusal(
+                    f"{frame} lacks Philips' scale slope. Export it with its private tags."
+                )
+            slope, intercept = rescale_of(frame.tags)
+            plane[...] = (plane - intercept) / (slope * private)
+    return Volume(array, stack.grid, {**_acquisition(stack), "Scale": applied}, _sources(stack))
 
 
 def load_projection(stack: Stack) -> Projection:

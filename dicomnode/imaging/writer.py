@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
+from pydicom.datadict import keyword_dict
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
@@ -40,7 +41,7 @@ def write_series(volume: Volume, folder: Path, **tags: Any) -> list[Path]:
         "SliceThickness": _decimal(grid.spacing_mm[0]),
         "RescaleSlope": 1,
         "RescaleIntercept": 0,
-        **volume.acquisition,
+        **{key: value for key, value in volume.acquisition.items() if key in keyword_dict},
         **tags,
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -84,7 +84,7 @@ class TrainedModel:
         result = np.empty((len(self.spec.outputs), *grid.shape), np.float32)
         for tile in itertools.product(*_tiles(grid.shape, self.network.multiple)):
             read, keep, write = ([axis[n] for axis in tile] for n in range(3))
-            result[:, *write] = self._forward(torch.from_numpy(inputs[:, *read]), head)[:, *keep]
+            result[:, *write] = self._forward(inputs[:, *read], head)[:, *keep]
         return {name: Volume(result[n], grid) for n, name in enumerate(self.spec.outputs)}
 
     def predict(self, volume: Volume) -> dict[str, Volume]:
@@ -98,18 +98,18 @@ class TrainedModel:
         return logit.above(float(np.log(self.threshold / (1 - self.threshold))), on=volume.grid)
 
     @torch.inference_mode()
-    def _forward(self, tile: torch.Tensor, head: str) -> Array:
+    def _forward(self, tile: Array, head: str) -> Array:
         missing = [-n % m for n, m in zip(tile.shape[1:], self.network.multiple, strict=True)]
         padding = [side for n in missing[::-1] for side in (n // 2, n - n // 2)]
-        batch = functional.pad(tile[None], padding, value=-1.0)
+        batch = functional.pad(torch.from_numpy(tile)[None], padding, value=-1.0)
         batch = batch.to(self._device, memory_format=torch.channels_last_3d)
         with fast_precision(self._device):
             logits = self.network(batch) if head == "final" else self.network.heads(batch)[head][0]
         inner = [
             slice(n // 2, n // 2 + size) for n, size in zip(missing, tile.shape[1:], strict=True)
         ]
-        result: Array = logits[0, :, *inner].float().cpu().numpy()
-        return result
+        result: Array = logits[0].float().cpu().numpy()
+        return result[:, *inner]
 
 
 def _tiles(shape: Sequence[int], multiple: Sequence[int]) -> list[list[tuple[slice, slice, slice]]]:

@@ -43,8 +43,8 @@ class Recipe:
     presets: Mapping[str, Spec]
     cases: Callable[[Path, Spec], Cases]
     """Loads the data folder."""
-    card: str
-    """What the model does, its training data with their terms, and its limits."""
+    card: Path
+    """The shipped card. A new model's repeats what stands before "## Training" in it."""
     steps: int
     batch_size: int
     learning_rate: float = 5e-3
@@ -149,8 +149,9 @@ def _restore(path: Path, state: Mapping[str, torch.Tensor]) -> None:
 
 
 def _card(recipe: Recipe, spec: Spec, preset: str, step: int, score: float) -> str:
+    about = recipe.card.read_text(encoding="utf-8").partition("## Training\n")[0].strip()
     return (
-        f"{recipe.card.strip()}\n\n## Training\n\n"
+        f"{about}\n\n## Training\n\n"
         f"Version {spec.version}, evidence level `{spec.evidence}`, preset `{preset}`. "
         f"These are the weights after step {step} of {recipe.steps} "
         f"({recipe.batch_size} patches a step, seed {recipe.seed}), "

@@ -1,5 +1,6 @@
 """What both directions share."""
 
+import contextlib
 import socket
 
 from pynetdicom import AE, _config, evt
@@ -28,3 +29,12 @@ def no_delay(event: evt.Event) -> None:
     connection = event.assoc.dul.socket
     if connection and connection.socket:
         connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def hang_up(entity: AE) -> None:
+    """End every association at once. A polite abort would wait for a peer that has stalled."""
+    for association in entity.active_associations:
+        connection = association.dul.socket
+        if connection and connection.socket:
+            with contextlib.suppress(OSError):
+                connection.socket.shutdown(socket.SHUT_RDWR)

@@ -13,12 +13,12 @@ from pynetdicom.sop_class import register_uid, uid_to_service_class
 from dicomnode.config import NodeSettings, Peer
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.imaging.codecs import SYNTAXES
-from dicomnode.network.entity import new_entity, no_delay
+from dicomnode.network.entity import hang_up, new_entity, no_delay
 
 log = logging.getLogger(__name__)
 Store = Callable[[bytes, str, str], None]
 """Takes a file's bytes and the calling and called AE titles; returns once the image is safe."""
-_VERIFICATION = "1.2.840.10008.1.1"
+_VERIFICATION, _STORAGE_ROOT = "1.2.840.10008.1.1", "1.2.840.10008.5.1.4.1.1."
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _CALLING_UNKNOWN, _CALLED_UNKNOWN = 3, 7
 
@@ -39,16 +39,21 @@ class Listener:
         # pynetdicom carries on if a handler raises, so this stands behind `_admit`.
         self._entity.require_calling_aet = [peer.ae_title for peer in self._peers]
         try:
-            self._entity.start_server((node.host, node.port), block=False, evt_handlers=handlers)
+            server = self._entity.start_server(
+                (node.host, node.port), block=False, evt_handlers=handlers
+            )
         except OSError as error:
             raise UsageError(
                 f"Can't listen on {node.host}:{node.port}: {error.strerror}. "
                 "Stop what is using it, or change node.host or node.port."
             ) from None
+        assert server
+        self._server = server
 
     def close(self) -> None:
-        """Stop listening, and abort open associations."""
-        self._entity.shutdown()
+        """Stop listening, and end open associations."""
+        self._server.shutdown()
+        hang_up(self._entity)
 
     def _admit(self, event: evt.Event) -> None:
         association, request = event.assoc, event.assoc.requestor.primitive
@@ -91,14 +96,11 @@ class Listener:
 
 
 def _is_storable(sop_class: UID) -> bool:
-    """Vendors' private classes are taken too: one refused object can make a sender give up."""
-    if (
-        sop_class.is_private
-        and sop_class.is_valid
-        and uid_to_service_class(sop_class) is ServiceClass
-    ):
-        register_uid(sop_class, f"Private_{sop_class.replace('.', '_')}", StorageServiceClass)
-    return uid_to_service_class(sop_class) is StorageServiceClass
+    """Private and retired classes are taken too: one refused object can make a sender give up."""
+    may_store = sop_class.is_private or sop_class.startswith(_STORAGE_ROOT)
+    if may_store and sop_class.is_valid and uid_to_service_class(sop_class) is ServiceClass:
+        register_uid(sop_class, f"Other_{sop_class.replace('.', '_')}", StorageServiceClass)
+    return issubclass(uid_to_service_class(sop_class), StorageServiceClass)
 
 
 def _is_at(host: str, address: str) -> bool:

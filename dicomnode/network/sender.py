@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import build_context, evt
+from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
 
 from dicomnode.config import Peer
-from dicomnode.network.entity import new_entity, no_delay
+from dicomnode.network.entity import no_delay
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Answer:
 
 
 def send(
-    title: str, peer: Peer, paths: Sequence[Path], may_send: Callable[[Path], bool] = lambda _: True
+    entity: AE, peer: Peer, paths: Sequence[Path], may_send: Callable[[Path], bool] = lambda _: True
 ) -> Iterator[Answer]:
     """Send files in order on one association, with an answer for each.
 
@@ -41,7 +41,7 @@ def send(
     }
     contexts = [build_context(sop_class, syntax) for sop_class, syntax in sorted(pairs)]
     try:
-        association = new_entity(title).associate(
+        association = entity.associate(
             peer.host,
             peer.port,
             contexts,

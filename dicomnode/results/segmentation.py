@@ -12,7 +12,6 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes as standard
-from pydicom.uid import CTImageStorage
 from pydicom.valuerep import format_number_as_ds
 
 from dicomnode import DISCLAIMER
@@ -141,7 +140,6 @@ def _skeleton(
 ) -> Dataset:
     first = stack.frames[0]
     source = study.stand_in(first)
-    source.SOPClassUID, source.Modality = CTImageStorage, "CT"
     source.FrameOfReferenceUID = first.tags.text("FrameOfReferenceUID")
     source.Rows = source.Columns = 8
     source.ImagePositionPatient, source.ImageOrientationPatient = [0, 0, 0], [1, 0, 0, 0, 1, 0]
@@ -165,7 +163,7 @@ def _skeleton(
         seg.pop(keyword, None)
     instances = dict.fromkeys(frame.instance for frame in stack.frames)
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
-        reference_to(instance.tags.text("SOPClassUID"), instance.uid) for instance in instances
+        reference_to(instance.sop_class_uid, instance.uid) for instance in instances
     ]
     return seg
 
@@ -179,7 +177,7 @@ _DERIVATION = item_of(CodeValue="113076", CodingSchemeDesignator="DCM", CodeMean
 
 
 def _plane_items(frame: Frame) -> dict[str, list[Dataset]]:
-    source = reference_to(frame.tags.text("SOPClassUID"), frame.instance.uid)
+    source = reference_to(frame.instance.sop_class_uid, frame.instance.uid)
     if frame.tags.groups:
         source.ReferencedFrameNumber = frame.number
     source.PurposeOfReferenceCodeSequence, source.SpatialLocationsPreserved = [_PURPOSE], "YES"

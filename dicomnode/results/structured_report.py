@@ -72,8 +72,8 @@ def write_structured_report(
         )
     series: dict[str, dict[str, str]] = {}
     for frame in (frame for stack in stacks for frame in stack.frames):
-        series.setdefault(frame.instance.series_uid, {})[frame.instance.uid] = frame.tags.text(
-            "SOPClassUID"
+        series.setdefault(frame.instance.series_uid, {})[frame.instance.uid] = (
+            frame.instance.sop_class_uid
         )
     if seg is not None:
         series[seg.SeriesInstanceUID] = {seg.SOPInstanceUID: seg.SOPClassUID}
@@ -175,7 +175,7 @@ def _line(measurement: Measurement, stack: Stack) -> sr.CoordinatesForMeasuremen
         return None
     frame = stack.frames[index]
     image = sr.SourceImageForRegion(
-        frame.tags.text("SOPClassUID"),
+        frame.instance.sop_class_uid,
         frame.instance.uid,
         [frame.number] if frame.tags.groups else None,
     )

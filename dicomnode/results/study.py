@@ -12,7 +12,7 @@ from typing import Any
 import highdicom as hd
 from pydicom import Dataset, dcmread
 from pydicom.charset import python_encoding
-from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import DA, TM
 
 from dicomnode import DISCLAIMER, PRODUCT, __version__
@@ -92,22 +92,32 @@ class Study:
             for issuer in source.instance.header.dataset.get(sequence) or ():
                 copy = item_of(**{k: str(issuer.get(k)) for k in keywords if issuer.get(k)})
                 setattr(attributes, sequence, [copy])
-        if not all(
-            _can_write(str(element.value), character_set) for element in attributes.iterall()
-        ):
+        text = "".join(str(element.value) for element in attributes.iterall() if element.VR != "SQ")
+        if not text.isascii() and source.tags.text("SpecificCharacterSet") in ("", "ISO_IR 6"):
+            # It was read as Latin-1, so writing that gives the PACS the very bytes that it holds.
+            notes.append(
+                "The source states no character set, so its text was copied byte for byte."
+            )
+            character_set = "ISO_IR 100"
+        elif "\ufffd" in text:
+            notes.append("Text in the source is not in its stated character set. Check the name.")
+        if not _can_write(text, character_set):
             notes.append(f"{character_set} can't hold the patient's details, so UTF-8 was written.")
             character_set = UTF8
         return cls(attributes, character_set, tuple(notes))
 
     def stand_in(self, source: Frame) -> Dataset:
-        """A clean single-frame header for a source, since highdicom raises on many real ones."""
+        """A clean single-frame header for a source, since highdicom raises on many real ones.
+
+        It passes for CT, so callers write their references to the source afterwards.
+        """
         header = item_of(**dict.fromkeys(_REQUIRED, ""))
         header.StudyInstanceUID = self.attributes.StudyInstanceUID
         header.SeriesInstanceUID, header.SOPInstanceUID = (
             source.instance.series_uid,
             source.instance.uid,
         )
-        header.SOPClassUID = source.tags.text("SOPClassUID")
+        header.SOPClassUID, header.Modality = CTImageStorage, "CT"
         return header
 
     def save(self, dataset: Dataset, result: Result, what: str, path: Path) -> Dataset:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,6 +109,11 @@ class Grid:
         low = np.clip(np.floor(corners.min(axis=0)), 0, np.array(self.shape) - 1)
         high = np.clip(np.ceil(corners.max(axis=0)) + 1, low + 1, self.shape)
         return tuple(slice(int(a), int(b)) for a, b in zip(low, high, strict=True))
+
+    def widened(self, box: Box, by: Sequence[int]) -> Box:
+        """A box with a margin of some voxels along each axis, as far as the grid goes."""
+        sides = zip(box, by, self.shape, strict=True)
+        return tuple(slice(max(s.start - n, 0), min(s.stop + n, size)) for s, n, size in sides)
 
     def crop(self, box: Box) -> Grid:
         """The grid of `array[box]`."""

@@ -14,6 +14,8 @@ from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
 
 Evidence = Literal["real", "simulated", "phantom"]
+Scale = Literal["rescale", "comparable"]
+"""MR values after the public rescale or, to compare Philips series, after its private scale."""
 Match = Mapping[str, Any]
 """Conditions by DICOM keyword, written as a route's `match` is."""
 
@@ -35,6 +37,7 @@ class Input:
     repeats: Literal["refuse", "first", "last"] = "refuse"
     """Which to take when one series holds several equal volumes, such as phases or echoes."""
     optional: bool = False
+    scale: Scale = "rescale"
 
 
 @dataclass(frozen=True)

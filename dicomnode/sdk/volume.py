@@ -173,18 +173,35 @@ class Mask:
         faces = zip(self.box, self.grid.shape, strict=True)
         return bool(self) and any(part.start == 0 or part.stop == n for part, n in faces)
 
-    def components(self) -> list[Mask]:
-        """The parts that share no face with each other, largest first."""
+    def grown(self, by_mm: float) -> Mask:
+        """The mask with a square margin of at least one voxel."""
         from scipy import ndimage  # takes 0.3 s to import
+
+        if not self:
+            return self
+        reach = [max(round(by_mm / step), 1) for step in self.grid.spacing_mm]
+        box = self.grid.widened(self.box, reach)
+        return Mask(
+            ndimage.maximum_filter(self.within(box), [2 * n + 1 for n in reach]), box, self.grid
+        )
+
+    def components(self, touching: Mask | None = None, least_ml: float = 0.0) -> list[Mask]:
+        """The parts that share no face with each other, largest first.
+
+        `touching` keeps only those that overlap another mask, and `least_ml` those of that size.
+        """
+        from scipy import ndimage
 
         if not self:
             return []
         labels, _ = ndimage.label(self.array)
+        boxes = ndimage.find_objects(labels)
+        wanted = self.array if touching is None else self.array & touching.within(self.box)
         parts = [
-            Mask(labels[box] == number, _moved(box, self.corner.tolist()), self.grid)
-            for number, box in enumerate(ndimage.find_objects(labels), start=1)
+            Mask(labels[boxes[n - 1]] == n, _moved(boxes[n - 1], self.corner.tolist()), self.grid)
+            for n in np.flatnonzero(np.bincount(labels[wanted]))
         ]
-        return sorted(parts, key=lambda part: -part.volume_ml)
+        return sorted((p for p in parts if p.volume_ml >= least_ml), key=lambda p: -p.volume_ml)
 
     def largest(self) -> Mask:
         """The largest connected part."""

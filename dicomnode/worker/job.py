@@ -18,6 +18,11 @@ RESULT = "result"
 """The folder that a worker adds. It appears whole or not at all."""
 
 
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 class Source(BaseModel):
     """A file and the frames of it that an input takes. NIfTI has no frames."""
 
@@ -36,6 +41,8 @@ class Job(BaseModel):
     options: dict[str, Any]
     models: dict[str, str]
     inputs: dict[str, tuple[Source, ...]]
+    patient: str = ""
+    """A hash of the identity in the sources, so that a corrected name makes a new job."""
     output: Output = Output()
     refusal: str | None = None
     """Set when the headers alone rule the job out."""
@@ -50,7 +57,7 @@ class Job(BaseModel):
             for name, sources in self.inputs.items()
         }
         settings = self.model_dump(exclude={"inputs", "warnings", "predecessor"})
-        return hashlib.sha256(json.dumps([settings, frames], sort_keys=True).encode()).hexdigest()
+        return digest([settings, frames])
 
     def lay_out(self, folder: Path, root: Path = Path()) -> None:
         """Make the worker's folder: `job.json`, and links to the files under `root`."""

@@ -9,11 +9,12 @@ from dicomnode.config import Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.files import Named
 from dicomnode.imaging.instances import Instance
-from dicomnode.imaging.selection import choose, is_meant_for, objection
+from dicomnode.imaging.selection import better_if_whole, choose, is_meant_for, objection
 from dicomnode.imaging.stacks import Stack
 from dicomnode.rules import Rule
+from dicomnode.sdk import Input
 from dicomnode.worker.discovery import Declaration
-from dicomnode.worker.job import Job, Source
+from dicomnode.worker.job import Job, Source, digest
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Plan:
     """For each stack, why it was taken or left."""
     taken: tuple[Stack, ...] = ()
     incomplete: bool = False
-    """The job is refused for want of images that may yet arrive."""
+    """Images that may yet arrive would change the job."""
 
 
 def by_study(stacks: Sequence[Stack]) -> list[list[Stack]]:
@@ -44,45 +45,72 @@ def plan(study: Sequence[Stack], route: Route, pipeline: Declaration) -> Plan:
     candidates = [stack for stack in study if stack not in verdicts]
     if not candidates:
         return Plan(route, None, verdicts)
-    first = next(iter(pipeline.inputs))
-    chosen: dict[str, Stack] = {}
-    refusal, incomplete = None, False
+    picks: dict[str, _Pick] = {}
     for name, wanted in pipeline.inputs.items():
-        if name != first:
-            candidates = [s for s in study if s not in chosen.values() and is_meant_for(wanted, s)]
-            # Inputs are overlaid by their coordinates, so those that share them come first.
-            space = chosen[first].get("FrameOfReferenceUID")
-            candidates = [
-                s for s in candidates if s.get("FrameOfReferenceUID") == space
-            ] or candidates
-        if not candidates:
-            if not wanted.optional:
-                refusal, incomplete = (
-                    f"The study has no series for the input {name!r}. Send it too.",
-                    True,
-                )
-                break
-            continue
-        best, problem = choose(wanted, candidates)
-        for stack in candidates:
-            verdicts[stack] = objection(wanted, stack) or f"{best.title} ranks higher."
-        verdicts[best] = problem or f"Taken as {name!r}."
-        if problem and wanted.optional and name != first and not best.has_holes:
-            continue
-        chosen[name] = best
-        if problem:
-            refusal, incomplete = (
-                f"{best.title}: {problem}",
-                best.has_holes and problem == best.problem,
-            )
+        taken = [pick.stack for pick in picks.values() if pick.stack]
+        offered = _gather(wanted, study, taken) if taken else candidates
+        picks[name] = pick = _pick(
+            name, wanted, offered, verdicts, required=not (taken and wanted.optional)
+        )
+        if pick.refusal:
             break
-    output = route.output
-    if chosen[first].aside:  # a scout is no failed examination, so the PACS need not hear of it
-        output = output.model_copy(update={"refusal_picture": False})
+    chosen = {name: pick.stack for name, pick in picks.items() if pick.stack}
+    (first, trigger), *_ = chosen.items()
+    # A series that only suits another input says that the first one is yet to come.
+    early = not is_meant_for(pipeline.inputs[first], trigger) and any(
+        is_meant_for(wanted, stack) for wanted in pipeline.inputs.values() for stack in candidates
+    )
     job = _job(pipeline, route.options, {name: _sources(stack) for name, stack in chosen.items()})
-    notes = tuple(note for stack in chosen.values() for note in stack.notes)
-    job = job.model_copy(update={"output": output, "refusal": refusal, "warnings": notes})
+    job.patient = digest(trigger.frames[0].instance.identity)
+    # A scout is no failed examination, so the PACS need not hear of it.
+    job.output = route.output.model_copy(update={"refusal_picture": False} if trigger.aside else {})
+    job.refusal = next((pick.refusal for pick in picks.values() if pick.refusal), None)
+    job.warnings = tuple(warning for pick in picks.values() for warning in pick.warnings)
+    incomplete = early or any(pick.incomplete for pick in picks.values())
     return Plan(route, job, verdicts, tuple(chosen.values()), incomplete)
+
+
+@dataclass(frozen=True)
+class _Pick:
+    stack: Stack | None
+    refusal: str | None = None
+    warnings: tuple[str, ...] = ()
+    incomplete: bool = False
+
+
+def _gather(wanted: Input, study: Sequence[Stack], taken: Sequence[Stack]) -> list[Stack]:
+    """Inputs are overlaid by their coordinates, so stacks that share the first's come first."""
+    free = [stack for stack in study if stack not in taken and is_meant_for(wanted, stack)]
+    space = taken[0].get("FrameOfReferenceUID")
+    return [stack for stack in free if stack.get("FrameOfReferenceUID") == space] or free
+
+
+def _pick(
+    name: str, wanted: Input, stacks: Sequence[Stack], verdicts: dict[Stack, str], required: bool
+) -> _Pick:
+    """Choose one input, and add the reasons to `verdicts`."""
+    if not stacks:
+        missing = f"The study has no series for the input {name!r}. Send it too."
+        return _Pick(None, missing, incomplete=True) if required else _Pick(None)
+    best, problem = choose(wanted, stacks)
+    verdicts.update({s: objection(wanted, s) or f"{best.title} ranks higher." for s in stacks})
+    verdicts[best] = problem or f"Taken as {name!r}."
+    if problem:
+        sentence, unfinished = (
+            f"{best.title}: {problem}",
+            best.unfinished and problem == best.problem,
+        )
+        return (
+            _Pick(best, sentence, (), unfinished)
+            if required
+            else _Pick(None, None, (sentence,), unfinished)
+        )
+    if better := better_if_whole(wanted, stacks, best):
+        warning = f"{best.title} was used, because slices of {better.title} are missing."
+        return _Pick(best, None, (*best.notes, warning), incomplete=True)
+    broken = [s for s in stacks if s.problem and not s.ragged_grid and is_meant_for(wanted, s)]
+    warnings = (*best.notes, *(f"{s.title} could not be used: {s.problem}" for s in broken))
+    return _Pick(best, None, warnings, any(stack.unfinished for stack in broken))
 
 
 def nifti_job(files: Mapping[str, Named], pipeline: Declaration, options: Mapping[str, Any]) -> Job:

@@ -1,5 +1,6 @@
 """Paths as a person names them, to jobs. `run` and `dicomnode.testing` both start here."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.files import Named, find, is_nifti, printable
-from dicomnode.imaging.stacks import stacks_of
+from dicomnode.imaging.series import stacks_of
 from dicomnode.worker.discovery import Declaration
 from dicomnode.worker.job import Job
 from dicomnode.worker.planning import by_study, nifti_job, plan, refused_job
@@ -26,7 +27,7 @@ def jobs_for(
     if named:
         if len(named) < len(arguments):
             raise UsageError("Name every file once, as input=FILE, or name none.")
-        files = {name: Path(path).expanduser() for name, path in named.items()}
+        files = {name: Path(os.path.expanduser(path)) for name, path in named.items()}
         for path in files.values():
             if not (path.is_file() and is_nifti(path.name)):
                 raise UsageError(

@@ -21,6 +21,7 @@ from dicomnode.sdk import Case, Finding, Grid, Model, Pipeline, Report, Volume
 from dicomnode.worker.discovery import declare, load_pipeline
 from dicomnode.worker.job import RESULT, Job, Source
 
+_SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
 Step = Callable[[str], None]
 """Told what a job is about to do. It may raise to cancel the job."""
 
@@ -91,6 +92,9 @@ def _analyse(
     report = analysis.report(case, findings)
     for finding in report.findings:
         _check_grid(finding, grid)
+    for name in (name for name, stack in stacks.items() if stack.get("Modality") == "MR"):
+        note = f"MR values of {name!r} are in {_SCALES[case.volume(name).acquisition['Scale']]}."
+        report = replace(report, notes=[*report.notes, note])
     step("writing")
     write_result(
         out,
@@ -108,7 +112,7 @@ def _case(
     def volume(name: str) -> Volume:
         step("reading")
         if name in stacks:
-            return load_volume(stacks[name])
+            return load_volume(stacks[name], pipeline.inputs[name].scale)
         source, wanted = job.inputs[name][0], pipeline.inputs[name]
         image = read_nifti(folder / source.path, source.name)
         if objection := grid_objection(wanted, image.grid):

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from sqlalchemy import select
 
 from dicomnode.config import Peer
+from dicomnode.network.entity import hang_up, new_entity
 from dicomnode.network.sender import Answer, send
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.tables import JobRow, OutboxRow, StudyRow
@@ -41,7 +42,12 @@ class Courier:
     """Delivers to one peer, so that a dead one holds up no other."""
 
     def __init__(self, ledger: Ledger, title: str, name: str, peer: Peer) -> None:
-        self._ledger, self._title, self._name, self._peer = ledger, title, name, peer
+        self._ledger, self._name, self._peer = ledger, name, peer
+        self._entity = new_entity(title)
+
+    def close(self) -> None:
+        """Break off a transfer. What was not answered for stays in the outbox."""
+        hang_up(self._entity)
 
     def sweep(self) -> None:
         """Send the oldest job's objects that are due."""
@@ -70,7 +76,7 @@ class Courier:
                 Answer("never", f"can't be sent {path.name}, which is gone from the data folder"),
             )
         answers = (
-            send(self._title, self._peer, list(ids), lambda path: self._offer(ids[path]))
+            send(self._entity, self._peer, list(ids), lambda path: self._offer(ids[path]))
             if ids
             else ()
         )
@@ -98,4 +104,8 @@ class Courier:
                         other.next_try_at = time.time() + pause
             else:
                 item.state = "stored" if answer.verdict == "stored" else "failed"
+            if answer.verdict == "never":
+                log.error("Job %d: %s %s.", item.job_id, self._name, answer.note)
+                if item.job.state == "refused":
+                    item.job.reason = f"{item.job.reason} ({self._name} {answer.note}.)"
             settle(item.job)

@@ -55,15 +55,15 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
                 for executor in executors:
                     executor.notice(image.series_uid)
 
+        couriers = [Courier(ledger, node.ae_title, *named) for named in destinations.items()]
         sweeps = [
             Planner(node, ledger, spool, router).sweep,
             *(executor.sweep for executor in executors),
-            *(
-                Courier(ledger, node.ae_title, name, peer).sweep
-                for name, peer in destinations.items()
-            ),
+            *(courier.sweep for courier in couriers),
         ]
         parts.callback(_schedule(sweeps, stopping).shutdown)
+        for courier in couriers:
+            parts.callback(courier.close)
         parts.callback(stopping.set)
         parts.callback(Listener(node, config.peers.values(), store).close)
         log.info("%s is listening on %s:%d.", node.ae_title, node.host, node.port)
@@ -92,7 +92,8 @@ def _only_node_in(data_dir: Path, file: Path) -> Iterator[None]:
 def _schedule(sweeps: list[Callable[[], None]], stopping: threading.Event) -> BackgroundScheduler:
     def guarded(sweep: Callable[[], None]) -> None:
         try:
-            sweep()
+            if not stopping.is_set():
+                sweep()
         except (
             Exception
         ) as error:  # a thread's boundary; the text is left out, as it may quote a header

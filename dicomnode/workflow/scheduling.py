@@ -3,6 +3,7 @@
 import logging
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -12,9 +13,9 @@ from sqlalchemy.orm import Session
 from dicomnode.config import NodeSettings
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import read_instance
-from dicomnode.imaging.stacks import stacks_of
+from dicomnode.imaging.series import stacks_of
 from dicomnode.results.result import Predecessor
-from dicomnode.worker.job import Job
+from dicomnode.worker.job import digest
 from dicomnode.worker.planning import Plan
 from dicomnode.workflow.delivery import settle
 from dicomnode.workflow.ledger import Ledger, job_folder
@@ -62,72 +63,69 @@ class Planner:
             if study.last_image_at != last_image_at:
                 return
             study.planned = True
+            self._reconcile(session, study, [plan for plan in plans if plan.job])
             if fault:
                 log.error("A study could not be planned. %s", fault)
-                session.add(
-                    JobRow(
-                        study=study,
-                        pipeline="",
-                        identity="",
-                        description="",
-                        series_uids=[],
-                        send_to=[],
-                        state="failed",
-                        reason=fault,
-                        created_at=time.time(),
-                    )
-                )
-            self._reconcile(session, study, plans)
+                session.add(JobRow(study=study, state="failed", reason=fault))
+            elif not any(plan.job for plan in plans):
+                log.info("No route takes a study that arrived. `dicomnode route` says why.")
 
     def _reconcile(self, session: Session, study: StudyRow, plans: Sequence[Plan]) -> None:
         rows = session.scalars(
             select(JobRow).filter_by(study_uid=study.uid).order_by(JobRow.id)
         ).all()
-        live = {row.identity: row for row in rows if row.state != "superseded" and row.identity}
-        wanted = {plan.job.identity: plan for plan in plans if plan.job}
-        new = {identity: plan for identity, plan in wanted.items() if identity not in live}
-        for identity, row in live.items():
-            replaced = any(plan.route.pipeline == row.pipeline for plan in new.values())
-            if identity not in wanted and (
-                replaced or row.state in ("waiting", "queued", "running")
-            ):
-                self._supersede(row)
-        for identity, plan in new.items():
+        wanted: dict[str, list[Plan]] = defaultdict(list)
+        for plan in plans:
             assert plan.job
-            job = plan.job.relative_to(self._ledger.data_dir)
-            job.predecessor = self._predecessor(job, rows)
-            routes = [
-                other.route for other in plans if other.job and other.job.identity == identity
-            ]
-            row = JobRow(
-                study=study,
-                pipeline=job.pipeline,
-                identity=identity,
-                description=job.model_dump_json(),
-                series_uids=list(dict.fromkeys(stack.series_uid for stack in plan.taken)),
-                send_to=list(dict.fromkeys(peer for route in routes for peer in route.send_to)),
-                state="waiting" if plan.incomplete else "queued",
-                reason=job.refusal,
-                created_at=time.time(),
-            )
+            wanted[plan.job.identity].append(plan)
+        lineages = {key for plan in plans for key in _lineage(plan)}
+        for row in rows:
+            is_void = row.state == "failed" and row.outcome is None
+            is_unsent = row.state in ("waiting", "queued", "running")
+            if row.state == "superseded":
+                continue
+            if row.identity in wanted and not is_void:
+                row.incomplete = any(plan.incomplete for plan in wanted.pop(row.identity))
+            elif is_void or is_unsent or lineages & set(row.lineage):
+                self._supersede(row)
+        for same in wanted.values():
+            row = self._new_job(study, same, rows)
             session.add(row)
             session.flush()
-            log.info("Job %d (%s) is %s.", row.id, row.pipeline, row.state)
+            log.info("Job %d (%s) is queued.", row.id, row.pipeline)
+
+    def _new_job(self, study: StudyRow, plans: Sequence[Plan], earlier: Sequence[JobRow]) -> JobRow:
+        """One job for all the routes that ask for the same work."""
+        assert plans[0].job
+        job = plans[0].job.relative_to(self._ledger.data_dir)
+        lineage = {key for plan in plans for key in _lineage(plan)}
+        job.predecessor = self._predecessor([row for row in earlier if lineage & set(row.lineage)])
+        return JobRow(
+            study=study,
+            pipeline=job.pipeline,
+            identity=job.identity,
+            description=job.model_dump_json(),
+            series_uids=list(dict.fromkeys(stack.series_uid for stack in plans[0].taken)),
+            lineage=sorted(lineage),
+            incomplete=any(plan.incomplete for plan in plans),
+            send_to=list(dict.fromkeys(peer for plan in plans for peer in plan.route.send_to)),
+            state="queued",
+        )
 
     def _supersede(self, row: JobRow) -> None:
         log.info("Job %d is superseded.", row.id)
-        if row.state != "running" and not any(item.offered for item in row.outbox):
+        if row.outcome and not any(item.offered for item in row.outbox):
             shutil.rmtree(self._ledger.data_dir / job_folder(row.id), ignore_errors=True)
         row.state, row.reason = "superseded", "More images of the study arrived."
         for item in row.outbox:
             if item.state == "pending":
                 item.state = "dropped"
 
-    def _predecessor(self, job: Job, rows: Sequence[JobRow]) -> Predecessor | None:
-        """The newest superseded result of this pipeline that a peer may hold."""
+    def _predecessor(self, rows: Sequence[JobRow]) -> Predecessor | None:
+        """The newest superseded result among these that a peer may hold."""
         for row in reversed(rows):
             sent = [item for item in row.outbox if item.offered]
-            if row.state == "superseded" and row.pipeline == job.pipeline and sent:
+            if row.state == "superseded" and sent:
                 created = f"{datetime.fromtimestamp(row.created_at):%Y-%m-%d %H:%M:%S}"
                 report = next((item.file for item in sent if item.file.endswith("sr.dcm")), None)
                 if report is None or not (self._ledger.data_dir / report).exists():
@@ -138,12 +136,17 @@ class Planner:
 
     def _end_wait(self, job: JobRow) -> None:
         # While the node was down, a sender's silence said nothing about its series.
-        silence = time.time() - max(job.study.last_image_at, self._started_at)
-        if not job.study.planned:
-            return
-        if job.outcome is None and silence >= self._node.gather_seconds:
-            job.state = "queued"
-        elif job.outcome and silence >= self._node.quiet_seconds:
+        silence = time.time() - max(job.study.last_heard_at, self._started_at)
+        needed = max(self._node.quiet_seconds, self._node.gather_seconds if job.incomplete else 0)
+        if job.study.planned and silence >= needed:
             job.state = "sending" if job.outcome == "ok" else "refused"
             log.info("Job %d is %s.", job.id, job.state)
             settle(job)
+
+
+def _lineage(plan: Plan) -> list[str]:
+    """The same route for the same patient, or the same analysis of the same series."""
+    assert plan.job
+    analysis = [plan.job.pipeline, plan.job.options]
+    keys = ([analysis, plan.route.match, plan.job.patient], [analysis, plan.taken[0].series_uid])
+    return [digest(key) for key in keys]

@@ -14,7 +14,9 @@ from sqlalchemy.dialects.sqlite import insert
 from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.tables import InstanceRow, StudyRow
+from dicomnode.workflow.tables import InstanceRow, JobRow, StudyRow
+
+_ADD_INSTANCE = insert(InstanceRow).on_conflict_do_nothing()
 
 
 def flush(path: Path) -> None:
@@ -59,25 +61,24 @@ class Spool:
             "skipped": skipped, "received_at": now,
         }  # fmt: skip
         with self._ledger.transaction() as session:
-            is_new = (
-                session.connection()
-                .execute(insert(InstanceRow).on_conflict_do_nothing(), row)
-                .rowcount
-            )
-            if skipped or not is_new:
+            is_new = session.connection().execute(_ADD_INSTANCE, row).rowcount
+            if skipped:
                 return None
-            state = {"last_image_at": now, "planned": False}
-            touch = insert(StudyRow).values(uid=instance.study_uid, **state)
-            session.execute(touch.on_conflict_do_update(index_elements=["uid"], set_=state))
-        return instance
+            study = session.get(StudyRow, instance.study_uid) or StudyRow(uid=instance.study_uid)
+            session.add(study)
+            failed = select(JobRow.id).filter_by(study_uid=study.uid, state="failed", outcome=None)
+            if is_new or session.scalars(failed).first():  # sending again is how a scanner retries
+                study.last_image_at, study.planned = now, False
+            study.last_heard_at = now
+        return instance if is_new else None
 
     def images_of(self, study_uid: str) -> list[Instance]:
-        """A study's images, each once."""
+        """A study's images, each once, with the header that was sent last."""
         with self._ledger.transaction() as session:
             wanted = (
                 select(InstanceRow)
                 .filter_by(study_uid=study_uid, skipped=None)
-                .order_by(InstanceRow.id)
+                .order_by(InstanceRow.id.desc())
             )
             rows = session.scalars(wanted).all()
         images: list[Instance] = []
@@ -85,7 +86,7 @@ class Spool:
             instance = read_instance(self._root / row.file, like=images[-1] if images else None)
             titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
             images.append(replace(instance, name=row.uid, received=titles))
-        return without_copies(images)[0]
+        return without_copies(images, first_corrects=True)[0]
 
 
 def _hash(data: bytes) -> str:

@@ -1,5 +1,6 @@
 """The ledger's tables. Paths are relative to the data folder, and times are Unix seconds."""
 
+import time
 from typing import ClassVar
 
 from sqlalchemy import JSON, ForeignKey
@@ -34,28 +35,34 @@ class StudyRow(Base):
     __tablename__ = "studies"
     uid: Mapped[str] = mapped_column(primary_key=True)
     last_image_at: Mapped[float]
+    last_heard_at: Mapped[float]
+    """Copies count here too: a sender that starts again has not finished."""
     planned: Mapped[bool] = mapped_column(index=True)
     """Its jobs take account of every image."""
 
 
 class JobRow(Base):
-    """A job. It is `waiting` for missing images or, once it has an `outcome`, for quiet."""
+    """A job. Once it has an `outcome`, it is `waiting` until its study has gone quiet."""
 
     __tablename__ = "jobs"
     __table_args__ = ({"sqlite_autoincrement": True},)
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
-    pipeline: Mapped[str]
-    identity: Mapped[str]
-    description: Mapped[str] = mapped_column(deferred=True)
+    pipeline: Mapped[str] = mapped_column(default="")
+    identity: Mapped[str] = mapped_column(default="")
+    description: Mapped[str] = mapped_column(default="", deferred=True)
     """The `Job`, as JSON."""
-    series_uids: Mapped[list[str]]
-    send_to: Mapped[list[str]]
+    series_uids: Mapped[list[str]] = mapped_column(default=list)
+    lineage: Mapped[list[str]] = mapped_column(default=list)
+    """Jobs that share one of these keys answer the same question, so one replaces the other."""
+    incomplete: Mapped[bool] = mapped_column(default=False)
+    """Images are missing, so its result is kept back for longer."""
+    send_to: Mapped[list[str]] = mapped_column(default=list)
     state: Mapped[str] = mapped_column(index=True)
     outcome: Mapped[str | None]
     """`ok` or `refused`, once the worker is done."""
     reason: Mapped[str | None]
-    created_at: Mapped[float]
+    created_at: Mapped[float] = mapped_column(default=time.time)
     study: Mapped[StudyRow] = relationship()
     outbox: Mapped[list["OutboxRow"]] = relationship(back_populates="job", order_by="OutboxRow.id")
 

@@ -7,7 +7,6 @@ from dicomnode.sdk import (
     Attribute,
     Case,
     Finding,
-    Input,
     Mask,
     Option,
     Pipeline,
@@ -26,53 +25,16 @@ from pipelines.anatomy.liver import LIVER_MODELS, Survey, other_ways_round, refi
 from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions import gates, measurements, pictures
 from pipelines.liver_lesions import network as network  # registers H-DenseUNet
-from pipelines.liver_lesions.detection import Region, candidates, with_deposits
+from pipelines.liver_lesions.deposits import sort_dense, with_deposits
+from pipelines.liver_lesions.detection import Region, candidates
 from pipelines.liver_lesions.measurements import LESION, LIVER, PHASE, SEGMENT
-
-
-def _described(pattern: str) -> dict[str, dict[str, str]]:
-    """A word of the description; scanners join words with anything but letters."""
-    return {"SeriesDescription": {"regex": f"(?<![a-z])({pattern})(?![a-z])"}}
-
-
-_CT = Input(
-    modality="CT",
-    max_slice_mm=10.0,
-    min_slices=10,
-    refuse={
-        "This is a MIP or other projection, which distorts sizes and HU. Send the source series.": [
-            {"ImageType": ["MIP*", "* MIP*", "*_MIP*", "MINIP*", "MAXIMUM", "MINIMUM", "VRT"]},
-            _described("(thin|thick|ax|cor|sag)?(mip|minip)s?"),
-        ],
-        "This is an iodine or other material map, not HU. Send the conventional series.": [
-            {"ImageType": ["*IODINE*", "MAT_*", "MD", "*EFF*Z*", "Z_EFF*", "ELECTRON_DENSITY"]},
-            {"RescaleType": {"regex": "mg|ug|%|z_?eff|^ed"}},
-            _described(r"iodine(?!\s*[0-9])|iod|jod|z.?eff(ective)?|effective.z"),
-        ],
-    },
-    prefer=[
-        [
-            {
-                "SeriesDescription": {
-                    "not": _described(
-                        "native?|nativ|plain|pre|non.?con(trast)?|unenhanced|w/o|without|vnc|vue|nc"
-                    )["SeriesDescription"]
-                }
-            }
-        ],
-        [_described("portal|portalvenous|porto|pvp?|venous|ven|70 ?s(ec)?")],
-        [{"ContrastBolusAgent": {"regex": "^(?!none|no$)."}}],
-        [{"ConvolutionKernel": {"not": {"regex": r"lung|bone|edge|^[a-z]{1,2}[6-9]\d"}}}],
-    ],
-    enough_mm=150,
-    repeats="last",
-)
+from pipelines.liver_lesions.series import LIVER_CT
 
 
 class LiverLesions(Pipeline):
     """Outlines and measures the liver on CT, and its lesions where contrast was given."""
 
-    inputs = {"ct": _CT}
+    inputs = {"ct": LIVER_CT}
     options = {"lesions": Option(True), "min_diameter_mm": Option(5.0, low=3, high=50)}
     shared_models = {**LIVER_MODELS, **COUINAUD_MODELS}
 
@@ -89,12 +51,13 @@ class LiverLesions(Pipeline):
         gates.check_attenuation(liver_hu)
         enhancement = phases.enhancement_of(ct, found, liver_hu, clipped_at_hu)
         phase = Attribute("contrast_phase", PHASE, phases.phase_of(enhancement))
+        liver, cores = sort_dense(ct, liver, enhancement.aorta_hu or 0)
         masks: list[Mask] = []
         if _why_not_assessed(case, phase) is None:
             model = case.model("lesions")
             region = Region.of(ct, liver, model)
             masks = candidates(region.logit(model), region, liver, model.threshold)
-            masks = with_deposits(masks, ct, liver, liver_hu, enhancement.aorta_hu or 0)
+            masks = with_deposits(masks, cores, ct, liver_hu)
             liver = union([liver, *masks], ct.grid)
         segments = segments_of(liver, case.model("couinaud")) if masks and is_whole else None
         sizes = [volume_of(liver), *diameters_of(liver)] if is_whole else []

@@ -18,7 +18,7 @@ from pydicom import uid
 
 from dicomnode.imaging.files import find
 from dicomnode.imaging.nifti import read_nifti, write_nifti
-from dicomnode.imaging.stacks import stacks_of
+from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.summary import stack_summary
 from dicomnode.sdk import Refusal
 from tests.support.programs import call, dicomnode, tool

@@ -155,3 +155,17 @@ def test_valid_results_from_every_source(data, tmp_path, name):
             mask.grid.to_lps(np.argwhere(mask.full())),
             atol=0.02,
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "which", "ratio"),
+    [
+        ("mr_philips_scaling", 0, 233.4245 / 1.29035),
+        ("mr_philips_enhanced_mixed", 1, 118362.24 / 1.27985),
+    ],
+)
+def test_philips_private_scale_is_applied_on_request(data, name, which, ratio):
+    stack = stacks(data / "dicom" / name)[which]
+    public, private = load_volume(stack), load_volume(stack, "comparable")
+    np.testing.assert_allclose(private.array, public.array * ratio, rtol=1e-4)
+    assert (public.acquisition["Scale"], private.acquisition["Scale"]) == ("rescale", "philips")

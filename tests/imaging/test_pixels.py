@@ -137,6 +137,16 @@ def test_padding_becomes_air_and_leaves_the_range(tmp_path, marker, tag):
     assert stack_summary(*stacks(tmp_path))["range"] == [-60, 859]
 
 
+def test_metal_at_the_padding_tags_value_stays(tmp_path):
+    array = lopsided().array
+    array[4, 8:10, 8:10] = 3071
+    edit(
+        series(tmp_path, Volume(array, upright())),
+        lambda image, _: image.add_new("PixelPaddingValue", "SS", 3071),
+    )
+    assert np.array_equal(volume_in(tmp_path).array, array)
+
+
 def test_a_ct_with_the_wrong_sign_is_refused(tmp_path):
     edit(series(tmp_path), PixelRepresentation=0)
     with pytest.raises(Refusal, match="sign or rescale"):

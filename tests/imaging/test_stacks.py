@@ -22,6 +22,7 @@ def add_to_series(folder, first, volume=None, **tags):
         ([1, 1, 1, 3, 5, 5, 5], None, []),
         ([1, 1, 1, 2, 1, 1, 1], None, [(3, 1)]),
         ([1, 1, 1, 1, 4], None, [(4, 3)]),
+        ([1, 1, 1, 4, 4, 4, 1, 1, 1], None, [(3, 3), (4, 3), (5, 3)]),
         ([2, 1], None, [(0, 1)]),
         ([1, 1, 1, 2, 2, 2, 1, 1, 1], [1, 2, 3, 4, 6, 8, 10, 11, 12, 13], [(3, 1), (4, 1), (5, 1)]),
         ([1, 1, 1, 5, 5, 5, 10, 5, 5, 5], None, [(6, 1)]),
@@ -36,7 +37,7 @@ def test_missing_slices_are_named(tmp_path):
     paths[5].unlink()
     paths[6].unlink()
     (stack,) = stacks(tmp_path)
-    assert stack.has_holes
+    assert stack.unfinished
     assert "about 2 between image 5 (0004.dcm) and image 8 (0007.dcm)" in stack.problem
 
 
@@ -106,11 +107,32 @@ def test_phases_are_separated_by_each_slices_own_time(tmp_path):
     assert [load_volume(stack).array.min() for stack in stacks(tmp_path)] == [-60, 40]
 
 
-def test_ct_phases_at_offset_positions_are_not_interleaved(tmp_path):
-    path = series(tmp_path / "a", AcquisitionNumber=1)[0]
+@pytest.mark.parametrize(
+    ("keyword", "values"), [("AcquisitionNumber", (1, 2)), ("AcquisitionTime", ("1015", "1016"))]
+)
+def test_ct_phases_at_offset_positions_are_not_interleaved(tmp_path, keyword, values):
+    path = series(tmp_path / "a", **{keyword: values[0]})[0]
     shifted = Grid.regular(upright().shape, upright().to_lps([0.5, 0, 0]), upright().steps_lps)
-    add_to_series(tmp_path / "b", path, lopsided(shifted), AcquisitionNumber=2)
+    add_to_series(tmp_path / "b", path, lopsided(shifted), **{keyword: values[1]})
     assert [stack.grid.spacing_mm[0] for stack in stacks(tmp_path)] == [2, 2]
+    assert "number 2, with 12 of its 24 images" in stacks(tmp_path)[1].notes[0]
+
+
+@pytest.mark.parametrize(("first_number", "sound"), [(13, [True, True]), (31, [False])])
+def test_two_scan_ranges_are_told_from_a_lost_stretch(tmp_path, first_number, sound):
+    path = series(tmp_path / "a", AcquisitionNumber=1)[0]
+    far = Grid.regular(upright().shape, upright().to_lps([30, 0, 0]), upright().steps_lps)
+    later = add_to_series(tmp_path / "b", path, lopsided(far), AcquisitionNumber=2)
+    edit(later, lambda image, n: setattr(image, "InstanceNumber", first_number + n))
+    assert [stack.grid is not None for stack in stacks(tmp_path)] == sound
+
+
+@pytest.mark.parametrize(
+    ("tags", "note"), [({"SliceThickness": 1}, "unseen"), ({"RescaleType": "US"}, "are HU")]
+)
+def test_doubts_are_noted(tmp_path, tags, note):
+    series(tmp_path, **tags)
+    assert note in stacks(tmp_path)[0].notes[0]
 
 
 def test_repeats_that_nothing_tells_apart_are_refused(tmp_path):
@@ -151,6 +173,7 @@ def test_a_stray_image_is_left_out_and_listed(tmp_path, stray):
         (slice(4, 5), {"ImagePositionPatient": [-4, -20, 38]}, "0004.dcm is shifted sideways"),
         (slice(4, 5), {"RescaleIntercept": ...}, "0004.dcm has no rescale"),
         (slice(4, 5), {"PatientID": "OTHER"}, "different patients"),
+        (slice(4, 5), {"FrameOfReferenceUID": "1.2"}, "FrameOfReferenceUID"),
         (slice(4, 5), {"Rows": 10}, "0004.dcm holds more pixels"),
         (slice(4, 6), {"SOPInstanceUID": "1.2.3"}, "same SOP Instance UID"),
     ],

@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,7 +34,13 @@ class Blocks:
 
 
 RECIPE = Recipe(
-    {"compact": SPEC}, lambda *_: Blocks(), "# Blocks", 120, 2, learning_rate=0.02, validations=2
+    {"compact": SPEC},
+    lambda *_: Blocks(),
+    Path(__file__).with_name("card.md"),
+    120,
+    2,
+    learning_rate=0.02,
+    validations=2,
 )
 
 
@@ -51,7 +58,10 @@ def test_a_trained_folder_loads_and_segments(trained):
         "model.json",
         "weights.safetensors",
     ]
-    assert "evidence level `phantom`" in (trained / "card.md").read_text()
+    card = (trained / "card.md").read_text()
+    assert card.startswith("# Blocks")
+    assert "evidence level `phantom`" in card
+    assert "Test figures" not in card
 
 
 def test_a_resumed_run_equals_an_unbroken_one(trained, tmp_path):

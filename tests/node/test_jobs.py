@@ -1,13 +1,14 @@
 """From received images to a PACS, through waits, restarts and faults."""
 
 import json
+import time
 
 import psutil
 from pydicom import dcmread
 
 from dicomnode.sdk import Volume
 from tests.support.programs import Node, dicomnode, storescp, until, validator_errors
-from tests.support.scans import ids_of, lopsided, series, upright
+from tests.support.scans import edit, ids_of, lopsided, series, upright
 
 
 def modalities(pacs):
@@ -36,9 +37,8 @@ def test_a_hole_is_waited_for_and_a_late_end_supersedes(tmp_path):
     node, paths = Node(tmp_path), series(tmp_path / "in")
     with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
         assert node.send(*paths[:4], *paths[5:10])
-        (job,) = until(node.jobs)
-        assert job["state"] == "waiting"
-        assert "Slices are missing" in job["reason"]
+        until(lambda: node.states() == ["waiting"])
+        assert "Slices are missing" in node.jobs()[0]["reason"]
         assert node.send(paths[4])
         node.finish()
         assert node.send(*paths[10:])
@@ -86,7 +86,7 @@ def test_two_series_make_one_job(tmp_path):
     )
     with storescp(tmp_path / "pacs", node.pacs_port), node.running():
         assert node.send(*after)
-        assert "'before'" in until(node.jobs)[0]["reason"]
+        assert "'before'" in until(lambda: node.jobs() and node.jobs()[0]["reason"])
         assert node.send(*before)
         job = node.finish()[-1]
     result = json.loads(
@@ -177,3 +177,60 @@ def test_a_misbehaving_worker_fails_one_job_only(tmp_path):
             job = node.finish()[-1]
             assert reason in job["reason"] if reason else job["state"] == "delivered"
     assert "Secret" not in node.log.read_text()
+
+
+def test_a_corrected_name_replaces_the_result_and_another_route_replaces_nothing(tmp_path):
+    routes = 'pipeline = "bright"\nmatch = { SeriesNumber = 1 }\n[[routes]]\nsend_to = ["pacs"]\n'
+    node = Node(tmp_path, routes + 'pipeline = "bright"\nmatch = { SeriesNumber = 2 }')
+    paths = series(tmp_path / "in", PatientName="Smyth")
+    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
+        assert node.send(*paths)
+        node.finish()
+        edit(paths, PatientName="Smith")
+        assert node.send(*paths, *series(tmp_path / "other", SeriesNumber=2, **ids_of(paths[0])))
+        node.finish()
+    assert node.states() == ["superseded", "delivered", "delivered"]
+    reports = [
+        (str(sr.PatientName), "PredecessorDocumentsSequence" in sr)
+        for sr in map(dcmread, pacs.glob("SR*"))
+    ]
+    assert sorted(reports) == [("Smith", False), ("Smith", True), ("Smyth", False)]
+
+
+def test_a_sender_that_starts_again_keeps_the_result_back(tmp_path):
+    node, paths = Node(tmp_path, quiet=3), series(tmp_path / "in")
+
+    def resend_until(condition):
+        until(lambda: node.send(paths[0]) and condition())
+
+    with storescp(tmp_path / "pacs", node.pacs_port), node.running():
+        assert node.send(*paths[:7])
+        resend_until(lambda: node.states() not in ([], ["queued"], ["running"]))
+        twice_the_quiet = time.monotonic() + 6
+        resend_until(lambda: time.monotonic() > twice_the_quiet)
+        assert node.states() == ["waiting"]
+
+
+def test_a_failed_job_runs_again_when_its_series_is_sent_again(tmp_path):
+    node, paths = (
+        Node(tmp_path, 'pipeline = "unruly"'),
+        series(tmp_path / "in", ConvolutionKernel="CRASH"),
+    )
+    with node.running():
+        for _ in range(2):
+            assert node.send(*paths)
+            node.finish()
+    assert node.states() == ["superseded", "failed"]
+
+
+def test_a_stalled_pacs_does_not_keep_the_node_from_stopping(tmp_path):
+    node = Node(tmp_path)
+    with (
+        storescp(tmp_path / "pacs", node.pacs_port, "-v", "--sleep-during", 3600),
+        node.running() as process,
+    ):
+        assert node.send(*series(tmp_path / "in"))
+        until(lambda: "Store Request" in (tmp_path / "pacs.log").read_text())
+        process.terminate()
+        assert process.wait(60) == 0
+    assert node.states() == ["sending"]

@@ -81,10 +81,11 @@ def test_an_acknowledged_image_is_on_disk_once(node, tmp_path, syntax, flag):
     assert dcmread(stored).PixelData == dcmread(path).PixelData
 
 
-def test_a_private_object_is_kept(node, tmp_path):
+@pytest.mark.parametrize("sop_class", ["1.3.12.2.1107.5.9.1", "1.2.840.10008.5.1.4.1.1.9"])
+def test_a_private_or_retired_object_is_kept(node, tmp_path, sop_class):
     path = series(tmp_path)[0]
-    edit([path], SOPClassUID="1.3.12.2.1107.5.9.1", PixelData=...)
-    association = associate(node, "1.3.12.2.1107.5.9.1", [uid.ExplicitVRLittleEndian])
+    edit([path], SOPClassUID=sop_class, PixelData=...)
+    association = associate(node, sop_class, [uid.ExplicitVRLittleEndian])
     count = len(node.spooled())
     assert association.send_c_store(dcmread(path)).Status == 0
     association.release()

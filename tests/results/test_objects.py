@@ -255,3 +255,27 @@ def test_a_routes_character_set_is_used_where_it_holds_the_name(tmp_path, name, 
     series(tmp_path / "in", PatientName=name)
     for path in by_route(tmp_path, character_set="ISO_IR 100").glob("*.dcm"):
         assert (dcmread(path).SpecificCharacterSet, dcmread(path).PatientName) == (written, name)
+
+
+def test_a_name_in_an_unstated_character_set_keeps_its_bytes(tmp_path):
+    name = "张^三".encode("gb18030")
+    edit(
+        series(
+            tmp_path / "in", SpecificCharacterSet="ISO_IR 100", PatientName=name.decode("latin_1")
+        ),
+        SpecificCharacterSet=...,
+    )
+    run_pipeline("bright", tmp_path / "in", out=tmp_path / "out")
+    assert all(name in path.read_bytes() for path in (tmp_path / "out").glob("*.dcm"))
+
+
+def test_a_source_of_a_private_class_is_cited_as_such(tmp_path):
+    series(tmp_path / "in", SOPClassUID="1.3.46.670589.5.0.9")
+    run_pipeline("bright", tmp_path / "in", out=tmp_path / "out")
+    for name in ("seg.dcm", "sr.dcm"):
+        classes = {
+            e.value
+            for e in dcmread(tmp_path / "out" / name).iterall()
+            if e.keyword == "ReferencedSOPClassUID"
+        }
+        assert classes - {"1.2.840.10008.5.1.4.1.1.66.4"} == {"1.3.46.670589.5.0.9"}

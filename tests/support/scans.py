@@ -8,7 +8,7 @@ from pydicom import Dataset, dcmread, dcmwrite, uid
 from pydicom.encaps import encapsulate
 
 from dicomnode.imaging.files import find
-from dicomnode.imaging.stacks import stacks_of
+from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.volumes import load_volume
 from dicomnode.sdk import Grid, Volume
 from dicomnode.testing import write_series

@@ -35,6 +35,19 @@ def planned(found, name="liver_lesions", **route):
     [
         ((scan(2), {}), (scan(5), {})),
         ((scan(5), {}), (scan(2, 60), {})),
+        *(
+            ((scan(5), {"SeriesDescription": better}), (scan(2), {"SeriesDescription": worse}))
+            for better, worse in [
+                ("ABD PEL W", "CHEST W"),
+                ("Thorax/Abdomen", "Thorax"),
+                ("Abd C+", "Abd C-"),
+                ("Abd avec IV", "Abd sans IV"),
+                ("Abd venös", "Abd arteriell"),
+                ("PORTAL VENOUS PRE TACE", "ARTERIAL"),
+                ("Abdomen 5.0", "Delay 5 min"),
+            ]
+        ),
+        ((scan(5), {"ConvolutionKernel": "FC08"}), (scan(2), {"ConvolutionKernel": "FC52"})),
         ((scan(5), {}), (lopsided(Grid.regular((160, 10, 24), [0, 0, 0], CORONAL)), {})),
         ((scan(5), {"SeriesDescription": "Abd_PV"}), (scan(2), {"SeriesDescription": "arterial"})),
         (
@@ -59,6 +72,12 @@ def test_one_job_takes_the_best_series(tmp_path, better, worse):
         ({"SeriesDescription": "Liver_MIP 10/3"}, "MIP"),
         ({"SeriesDescription": "Iodine(Water)"}, "iodine"),
         ({"RescaleType": "MG/ML"}, "iodine"),
+        ({"SeriesDescription": "AbdMIP"}, "MIP"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "MIN IP"]}, "MIP"),
+        ({"SeriesDescription": "IodineMap"}, "iodine"),
+        ({"SeriesDescription": "Liver iodine"}, "iodine"),
+        ({"SeriesDescription": "Abdomen mit Jod"}, None),
+        ({"SeriesDescription": "Portal 70keV Iodine contrast"}, None),
         ({"Modality": "MR"}, "CT is needed"),
         ({"SliceThickness": 15}, "10 mm or thinner"),
         ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"]}, None),
@@ -109,3 +128,24 @@ def test_identity_is_the_frames_options_and_versions(tmp_path):
     }
     assert len(others | {first}) == 4
     assert identity((tmp_path / "a").rename(tmp_path / "b"), above=300) == first
+
+
+def test_a_better_series_with_a_hole_is_waited_for_and_named(tmp_path):
+    study(tmp_path, (scan(5), {}), (scan(2), {}))
+    (tmp_path / "2" / "0030.dcm").unlink()
+    result = planned(stacks(tmp_path))
+    assert (result.incomplete, result.job.refusal) == (True, None)
+    assert result.job.warnings == (
+        "Series 1 (32 images) was used, because slices of Series 2 (79 images) are missing.",
+    )
+
+
+def test_the_first_input_is_waited_for_too(tmp_path):
+    assert planned(study(tmp_path, (scan(5), {"SeriesDescription": "before"})), "pair").incomplete
+
+
+def test_a_damaged_series_that_is_passed_over_is_named(tmp_path):
+    study(tmp_path, (scan(5), {}), (scan(2), {}))
+    path = tmp_path / "2" / "0030.dcm"
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "0030.dcm is cut short" in planned(stacks(tmp_path)).job.warnings[0]

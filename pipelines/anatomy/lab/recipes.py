@@ -2,6 +2,7 @@
 
 from dicomnode.learning.folder import Spec
 from dicomnode.learning.training import Recipe
+from pipelines.anatomy import MODELS
 from pipelines.anatomy.couinaud import GRID_STEP_MM, NUMERALS
 from pipelines.anatomy.lab.couinaud_cases import CouinaudCases
 from pipelines.anatomy.lab.datasets import LIVER_WINDOW_HU
@@ -22,7 +23,7 @@ LIVER_COARSE = Recipe(
         )
     },
     cases=CoarseCases,
-    card="",
+    card=MODELS / "liver_coarse" / "card.md",
     steps=4500,
     batch_size=2,
     output_weights=(1.0, 0.1, 0.1, 0.1, 0.1, 0.05),
@@ -42,7 +43,7 @@ LIVER = Recipe(
         )
     },
     cases=OutlineCases,
-    card="",
+    card=MODELS / "liver" / "card.md",
     steps=4000,
     batch_size=4,
     learning_rate=4e-3,
@@ -62,7 +63,7 @@ COUINAUD = Recipe(
         )
     },
     cases=CouinaudCases,
-    card="",
+    card=MODELS / "couinaud" / "card.md",
     steps=1200,
     batch_size=2,
     learning_rate=6e-3,

@@ -1,5 +1,6 @@
 """How the lesion model is trained."""
 
+from pathlib import Path
 from typing import Any
 
 from dicomnode.learning.folder import Spec
@@ -67,7 +68,7 @@ def _spec(arguments: dict[str, Any]) -> Spec:
 LESIONS = Recipe(
     presets={"compact": _spec(_COMPACT), "paper": _spec(_PAPER)},
     cases=LesionCases,
-    card="",
+    card=Path(__file__).parent.parent / "models" / "lesions" / "card.md",
     steps=10000,
     batch_size=5,
     learning_rate=4e-3,

@@ -24,6 +24,7 @@ def upgrade() -> None:
         "studies",
         sa.Column("uid", sa.String, primary_key=True),
         sa.Column("last_image_at", sa.Double, nullable=False),
+        sa.Column("last_heard_at", sa.Double, nullable=False),
         sa.Column("planned", sa.Boolean, nullable=False, index=True),
     )
     op.create_table(
@@ -34,6 +35,8 @@ def upgrade() -> None:
         sa.Column("identity", sa.String, nullable=False),
         sa.Column("description", sa.String, nullable=False),
         sa.Column("series_uids", sa.JSON, nullable=False),
+        sa.Column("lineage", sa.JSON, nullable=False),
+        sa.Column("incomplete", sa.Boolean, nullable=False),
         sa.Column("send_to", sa.JSON, nullable=False),
         sa.Column("state", sa.String, nullable=False, index=True),
         sa.Column("outcome", sa.String),
