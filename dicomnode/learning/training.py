@@ -49,8 +49,15 @@ class Recipe:
     batch_size: int
     learning_rate: float = 5e-3
     output_weights: tuple[float, ...] = (1.0,)
+    polish_share: float = 0.0
+    """The last part of the steps, in which each patch counts alike, however small its object."""
     validations: int = 8
     seed: int = 0
+
+    @property
+    def main_steps(self) -> int:
+        """The steps before polishing."""
+        return self.steps - round(self.polish_share * self.steps)
 
 
 def train(
@@ -73,12 +80,12 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     _restore(out / CHECKPOINT, state)
     checks = {round(recipe.steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
-    settled = int(_SETTLED_SHARE * recipe.steps) + 1
+    settled = int(_SETTLED_SHARE * recipe.main_steps) + 1
     for step in range(int(reached[0]) + 1, recipe.steps + 1):
         if step == settled:
             _settle(network, recipe, cases)
         loss = _learn(network.train(step < settled), recipe, cases, step)
-        optimiser.step(step, recipe.learning_rate * _rate_share(step, recipe.steps))
+        optimiser.step(step, recipe.learning_rate * _rate_share(step, recipe))
         reached[0] = step
         if step in checks:
             score = cases.validate(TrainedModel(spec, network))
@@ -111,7 +118,9 @@ def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
     Batches are so small that a network learns to lean on their statistics, which it won't have in
     use. The last steps are therefore trained as the network will run.
     """
-    numbers = range(recipe.steps + 1, recipe.steps + 1 + min(_SETTLING_BATCHES, recipe.steps))
+    numbers = range(recipe.main_steps + 1, recipe.main_steps + 1 + _SETTLING_BATCHES)[
+        : recipe.steps
+    ]
     update_bn((_batch(network, recipe, cases, number) for number in numbers), network)
 
 
@@ -124,7 +133,7 @@ def _learn(network: Network, recipe: Recipe, cases: Cases, step: int) -> float:
     weights = torch.tensor(recipe.output_weights, device=device)
     loss = torch.stack(
         [
-            share * dice_and_cross_entropy(logits, targets, weights)
+            share * dice_and_cross_entropy(logits, targets, weights, step > recipe.main_steps)
             for logits, share in heads.values()
         ]
     ).sum()
@@ -133,9 +142,12 @@ def _learn(network: Network, recipe: Recipe, cases: Cases, step: int) -> float:
     return loss.item()
 
 
-def _rate_share(step: int, steps: int) -> float:
-    """A short warm-up, a plateau, and a straight fall over the last 70 %."""
-    return min(step / 40, 1.0, (steps - step + 1) / (0.7 * steps))
+def _rate_share(step: int, recipe: Recipe) -> float:
+    """A short warm-up, a plateau, and a straight fall over the last 70 %; lower again to polish."""
+    steps, peak = recipe.main_steps, 1.0
+    if step > steps:
+        step, steps, peak = step - steps, recipe.steps - steps, 0.2
+    return peak * min(step / 40, 1.0, (steps - step + 1) / (0.7 * steps))
 
 
 def _restore(path: Path, state: Mapping[str, torch.Tensor]) -> None:

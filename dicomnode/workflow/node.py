@@ -33,6 +33,10 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
     node, stopping = config.node, threading.Event()
     with ExitStack() as parts:
         router = Router(config, file)
+        if not config.peers:
+            raise UsageError(
+                f"{file}: peers: Add a [peers.NAME] table; only listed peers may connect."
+            )
         parts.enter_context(_only_node_in(node.data_dir, file))
         ledger = Ledger(node.data_dir)
         parts.callback(ledger.engine.dispose)

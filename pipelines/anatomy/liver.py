@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from dicomnode.sdk import Array, Grid, Mask, Model, Volume
 from pipelines.anatomy import MODELS
@@ -58,10 +58,11 @@ def fine_grid(ct: Volume, found: Survey, fine: Model) -> Grid:
 
 
 def refine(ct: Volume, found: Survey, fine: Model) -> Volume:
-    """The liver's logit on the fine grid: positive in one piece, which has no enclosed hole."""
+    """The logit above the threshold: positive in one piece, which has no enclosed hole."""
     grid = fine_grid(ct, found, fine)
     prior = prior_channel(found.logits["liver"].on(grid).array)
     logit = fine.logits([fine.read(ct, grid), prior], grid)["liver"].array
+    logit -= special.logit(fine.threshold)
     body = Mask.from_array(logit > 0, grid).largest().full()
     # A tumour that the networks take for something else still lies within the liver.
     outside, _ = ndimage.label(np.pad(~body, 1, constant_values=True))

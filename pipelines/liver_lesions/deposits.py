@@ -11,14 +11,20 @@ from dicomnode.sdk import Mask, Volume, union
 
 _DENSE_HU = 400.0
 _LEAST_ML = 0.05
+_CLIP_HU, _CLIP_ML = 1500.0, 1.0
 
 
 def sort_dense(ct: Volume, liver: Mask, blood_hu: float) -> tuple[Mask, list[Mask]]:
-    """The liver without the ribs and bowel that it took in, and the dense bodies that lie in it."""
+    """The liver without the ribs, bowel and clips that it took in, and its deposits' cores."""
     box = ct.grid.box_around(liver.bounds_lps(15))
     dense = Mask.from_array(ct.array[box] > max(_DENSE_HU, 1.3 * blood_hu), ct.grid, box)
     bodies = dense.components(touching=liver, least_ml=_LEAST_ML)
-    inside = [body for body in bodies if (body & liver).volume_ml > body.volume_ml / 2]
+    inside = [
+        body
+        for body in bodies
+        if (body & liver).volume_ml > body.volume_ml / 2
+        and not (body.volume_ml < _CLIP_ML and ct.values(body).max() >= _CLIP_HU)
+    ]
     foreign = [(body & liver).grown(1.5) for body in bodies if body not in inside]
     return liver - union(foreign, ct.grid), inside
 

@@ -103,3 +103,14 @@ def check_attenuation(liver_hu: float) -> None:
         raise Refusal(
             "The liver's values are not those of an ordinary CT. Send the conventional series."
         )
+
+
+def check_not_projected(ct: Volume, liver: Mask) -> None:
+    """Refuse a sliding MIP that its header hides: its maxima last for several slices."""
+    step = max(len(liver.array) // 16, 1)
+    image, inside = ct.array[liver.box], liver.array[:-1:step, :, :-1]
+    here = image[:-1:step, :, :-1][inside]
+    across = np.count_nonzero(here == image[1::step, :, :-1][inside])
+    along = np.count_nonzero(here == image[:-1:step, :, 1:][inside])
+    if across > max(0.3 * here.size, 3 * along):
+        raise Refusal("Values repeat from slice to slice, as in a MIP. Send the source series.")

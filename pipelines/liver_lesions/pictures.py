@@ -26,8 +26,8 @@ def lesion_pictures(
     """The key slice of each lesion: a sheet each for the largest, and galleries for the rest."""
     lesions, pictures = findings[1:], []
     for lesion in lesions[:_FULL_SHEETS]:
-        sheet = Sheet(lesion.label, 760)
         point = _key_point(lesion)
+        sheet = Sheet(f"{lesion.label}, at z = {point[2]:.1f} mm", 760)
         draw_slice(
             sheet.panel((0.01, 0.05, 0.58, 0.87)),
             ct,
@@ -92,7 +92,7 @@ def solid_picture(
     ct: Volume,
     liver: Volume,
     lesions: Sequence[Volume],
-    vessels: Volume | None,
+    vessels: Volume,
     values: Mapping[str, Array],
     phase: str,
 ) -> Picture:
@@ -106,7 +106,7 @@ def solid_picture(
     surfaces = [
         Surface(Volume(np.where(bone > 0.3, bone, 0), grid), _BONE_COLOUR, 0.2),
         Surface(liver, LIVER.colour, 0.3),
-        *([Surface(vessels, _VESSEL_COLOUR, 0.55)] if vessels else []),
+        Surface(vessels, _VESSEL_COLOUR, 0.4),
         *(Surface(lesion, LESION.colour, 0.9) for lesion in lesions),
     ]
     views: dict[str, tuple[float, Rectangle]] = {
@@ -116,6 +116,7 @@ def solid_picture(
     for title, (turn_deg, place) in views.items():
         sheet.panel(place).imshow(render(surfaces, bounds, turn_deg, 400), interpolation="bilinear")
         sheet.text(place[0], 0.94, title, 12)
+    sheet.text(0.02, 0.33, "Orange: liver. Red: lesions. Blue: vessels. Grey: bone.", 11)
     _histograms(sheet, values, phase)
     return sheet.picture()
 

@@ -30,6 +30,8 @@ from pipelines.liver_lesions.detection import Region, candidates
 from pipelines.liver_lesions.measurements import LESION, LIVER, PHASE, SEGMENT
 from pipelines.liver_lesions.series import LIVER_CT
 
+_NOISY_HU = 45
+
 
 class LiverLesions(Pipeline):
     """Outlines and measures the liver on CT, and its lesions where contrast was given."""
@@ -54,6 +56,11 @@ class LiverLesions(Pipeline):
         liver, cores = sort_dense(ct, liver, enhancement.aorta_hu or 0)
         masks: list[Mask] = []
         if _why_not_assessed(case, phase) is None:
+            if phase.value in (phases.ARTERIAL, phases.DELAYED):
+                case.warn(
+                    f"This is the {phase.value.meaning} phase, in which false and missed lesions "
+                    "are more common than in the portal venous one."
+                )
             model = case.model("lesions")
             region = Region.of(ct, liver, model)
             masks = candidates(region.logit(model), region, liver, model.threshold)
@@ -77,6 +84,8 @@ class LiverLesions(Pipeline):
         if masks:
             values["Lesions"] = ct.values(every_lesion)
         unassessed = _why_not_assessed(case, phase)
+        if not unassessed and parenchyma.std() > _NOISY_HU:
+            case.warn("The scan is very noisy, so faint lesions are likely to be missed.")
         totals = [] if unassessed else measurements.lesion_totals(liver, lesions)
         liver = replace(
             liver,
@@ -106,6 +115,7 @@ def _outline(case: Case, ct: Volume, found: Survey) -> tuple[Mask, bool]:
     uncertain = gates.is_uncertain(found.doubt)
     liver = refine(ct, found, case.model("liver")).above(0, on=ct.grid)
     gates.check_in_view(liver)
+    gates.check_not_projected(ct, liver)
     cut_off = gates.is_cut_off(liver, ct)
     gates.check_size(liver.volume_ml, cut_off)
     withheld = "so its volume and diameters and the lesions' segments are withheld"

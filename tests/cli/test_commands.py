@@ -73,6 +73,7 @@ def test_a_file_that_is_not_dicom_is_refused(tmp_path):
         (["run", "bright", ".", "--out", "o", "--option", "above=high"], "Set above to a number"),
         (["run", "bright", ".", "--out", "file"], "Can't write to file"),
         (["serve"], "--config"),
+        (["serve", "--config", "/dev/null"], "Add a [peers.NAME] table"),
         (["serve", "--config", "file"], "file: routes[1].options: bright has no option 'below'"),
         (["evaluate", "liver_lesions", "--data", "."], "splits.json"),
         (["train", "spleen", "--data", ".", "--out", "o"], "liver_coarse"),

@@ -39,6 +39,7 @@ LIVER = Recipe(
             inputs=("ct", "coarse_logit"),
             outputs=("liver",),
             spacing_mm=(2.5, 2.0, 2.0),
+            threshold=0.42,  # at which the validation volumes are unbiased
             window=LIVER_WINDOW_HU,
         )
     },
