@@ -95,8 +95,11 @@ def draw_slice(
     image = volume.on(grid, window=(low, high), outside=low).array[0]
     grey = ((image - low) * (255 / (high - low))).astype(np.uint8)
     axes.imshow(np.dstack([grey] * 3), interpolation="none")
+    seen, reach_mm = grid.bounds_lps, max(volume.grid.spacing_mm)
     for finding in findings:
-        share = finding.mask.share_on(grid, outside=0)[0] if finding.mask else np.zeros(1)
+        if not (finding.mask and _overlap(finding.mask.bounds_lps(reach_mm), seen)):
+            continue
+        share = finding.mask.share_on(grid, outside=0)[0]
         if share.max() > 0.5:
             axes.contour(share, [0.5], colors=[shade(finding.kind.colour)], linewidths=1.1)
     for measurement in lines_of.measurements if lines_of else ():
@@ -140,6 +143,10 @@ def overview(title: str, volume: Volume, findings: Sequence[Finding], text: str 
         draw_slice(sheet.panel(place), volume, plane, point, findings, bounds_lps=bounds)
     sheet.text(0.54, 0.92, text or caption(findings[0]))
     return sheet.picture()
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    return bool((first[0] <= second[1]).all() and (second[0] <= first[1]).all())
 
 
 def _plane_grid(

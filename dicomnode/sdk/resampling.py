@@ -9,6 +9,7 @@ import numpy as np
 from dicomnode.sdk.grid import Array, Grid
 
 _MOST_SAMPLES_PER_AXIS = 4
+_THREADS_FROM_VOXELS = 50_000
 
 
 def resample(
@@ -39,8 +40,12 @@ def resample(
         starts = origin + target.slice_offsets[index] * steps[0] + samples
         _sample_plane(values, source.slice_offsets, starts, steps, low, high, fill, result[index])
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill_slice, range(target.shape[0])))
+    if target.shape[0] == 1 or result.size < _THREADS_FROM_VOXELS:
+        for index in range(target.shape[0]):
+            fill_slice(index)
+    else:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(fill_slice, range(target.shape[0])))
     return result
 
 

@@ -10,7 +10,8 @@ from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions.channels import lesion_channels
 
 _MARGIN_MM = 12.0
-_SURE = 0.9
+_VIEWS = ((), (0, 2), (1, 2))
+_SURE = 0.98
 """A candidate needs one voxel this probable."""
 
 
@@ -31,9 +32,13 @@ class Region:
         return cls(image, inside, parenchyma_hu(image.array, inside))
 
     def logit(self, model: Model, head: str = "final") -> Volume:
-        """The network's answer."""
+        """The network's answer, averaged over three flips, which leaves fewer false lesions."""
+        grid, total = self.image.grid, np.zeros_like(self.image.array)
         channels = lesion_channels(self.image.array, model.window, self.liver_hu)
-        return model.logits(channels, self.image.grid, head)["lesion"]
+        for axes in _VIEWS:
+            flipped = [np.flip(channel, axes) for channel in channels]
+            total += np.flip(model.logits(flipped, grid, head)["lesion"].array, axes)
+        return Volume(total / len(_VIEWS), grid)
 
 
 def candidates(logit: Volume, region: Region, liver: Mask, threshold: float) -> list[Mask]:

@@ -62,6 +62,7 @@ def _spec(arguments: dict[str, Any]) -> Spec:
         outputs=("lesion",),
         spacing_mm=(2.5, 1.25, 1.25),
         window=LIVER_WINDOW_HU,
+        threshold=0.6,  # between the best Dice and unbiased diameters, on the validation scans
     )
 
 
