@@ -19,8 +19,8 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed-dev
-	$(BIN)/python benchmarks/liver_job.py
-	$(BIN)/python benchmarks/read_series.py
+	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
+	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
 
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:

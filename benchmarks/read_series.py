@@ -1,8 +1,8 @@
 """Times a folder of 500 CT slices to a volume, beside SimpleITK's series reader.
 
-python benchmarks/read_series.py [DICOM_FILE]
+python benchmarks/read_series.py [DICOM_FOLDER]
 
-Every slice is a copy of the file, by default a slice of the phantom, at a new position. Each
+Every slice is a copy of one from the folder, by default the phantom, at a new position. Each
 reading has a process of its own, so that no cache helps; imports are not timed.
 """
 
@@ -77,7 +77,8 @@ def make_series(source: Path, folder: Path, syntax: uid.UID) -> None:
 def main() -> None:
     """Print a line for each transfer syntax."""
     with tempfile.TemporaryDirectory() as name:
-        source = Path(sys.argv[1]) if sys.argv[1:] else phantom_slice(Path(name))
+        images = find([Path(sys.argv[1])], Path(name)).images if sys.argv[1:] else []
+        source = images[len(images) // 2].path if images else phantom_slice(Path(name))
         for syntax in (uid.ExplicitVRLittleEndian, uid.JPEGLSLossless):
             folder = Path(name, syntax)
             make_series(source, folder, syntax)
