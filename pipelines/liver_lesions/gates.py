@@ -112,5 +112,5 @@ def check_not_projected(ct: Volume, liver: Mask) -> None:
     here = image[:-1:step, :, :-1][inside]
     across = np.count_nonzero(here == image[1::step, :, :-1][inside])
     along = np.count_nonzero(here == image[:-1:step, :, 1:][inside])
-    if across > max(0.3 * here.size, 3 * along):
+    if across > 0.3 * here.size and across > 3 * along:
         raise Refusal("Values repeat from slice to slice, as in a MIP. Send the source series.")
