@@ -151,6 +151,7 @@ def _skeleton(
         content_label="RESULT", content_description=DISCLAIMER, **new_object(9001),
     )  # fmt: skip
     seg.Rows, seg.Columns = grid.shape[1:]
+    seg.ContentCreatorName = ""  # dcmtk still expects it
     seg.LossyImageCompression = "01" if stack.is_lossy else "00"
     shared = seg.SharedFunctionalGroupsSequence[0]
     shared.pop("SegmentIdentificationSequence", None)
