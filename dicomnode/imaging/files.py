@@ -35,9 +35,14 @@ class Found:
     """Damaged DICOM files that could belong to any series."""
 
 
+def nifti_ending(name: str) -> str:
+    """The ending that a copy must keep for nibabel to read it; empty for any other file."""
+    return next((ending for ending in (".nii", ".nii.gz") if name.lower().endswith(ending)), "")
+
+
 def is_nifti(name: str) -> bool:
     """By the name's ending."""
-    return name.lower().endswith((".nii", ".nii.gz")) and not Path(name).name.startswith("._")
+    return bool(nifti_ending(name)) and not Path(name).name.startswith("._")
 
 
 def find(
@@ -196,9 +201,7 @@ def _unzip(path: Path, name: str, scratch: Path) -> list[Named]:
             folder, files = Path(tempfile.mkdtemp(dir=scratch)), []
             for number, member in enumerate(members):
                 # Members are numbered, so that no name in the archive ever becomes a path.
-                ending = next(
-                    (e for e in (".nii", ".nii.gz") if member.filename.lower().endswith(e)), ""
-                )
+                ending = nifti_ending(member.filename)
                 with (
                     archive.open(member) as source,
                     (folder / f"{number}{ending}").open("wb") as target,

@@ -35,9 +35,8 @@ class Pixels:
 
 def read_pixels(frames: Sequence[Frame]) -> Pixels:
     """Frames of one matrix after rescale: int16 where that is exact, else float32."""
-    if all(
-        rescale_of(frame.tags)[0] == 1 and rescale_of(frame.tags)[1] % 1 == 0 for frame in frames
-    ):
+    rescales = (rescale_of(frame.tags) for frame in frames)
+    if all(slope == 1 and intercept % 1 == 0 for slope, intercept in rescales):
         try:
             return _read_as(frames, np.int16)
         except OverflowError:

@@ -23,7 +23,6 @@ def write_series(volume: Volume, folder: Path, **tags: Any) -> list[Path]:
     `tags` are set by keyword; `RescaleSlope` and `RescaleIntercept` also change the stored values.
     """
     grid = volume.grid
-    cosines = grid.steps_lps[:0:-1] / np.array(grid.spacing_mm[:0:-1])[:, None]
     shared: dict[str, Any] = {
         **dict.fromkeys(_EMPTY, ""),
         **{
@@ -36,7 +35,7 @@ def write_series(volume: Volume, folder: Path, **tags: Any) -> list[Path]:
         "Modality": "CT",
         "SeriesNumber": 1,
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-        "ImageOrientationPatient": [_decimal(value) for value in cosines.ravel()],
+        "ImageOrientationPatient": [_decimal(value) for value in grid.cosines],
         "PixelSpacing": [_decimal(value) for value in grid.spacing_mm[1:]],
         "SliceThickness": _decimal(grid.spacing_mm[0]),
         "RescaleSlope": 1,

@@ -118,9 +118,8 @@ def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
     Batches are so small that a network learns to lean on their statistics, which it won't have in
     use. The last steps are therefore trained as the network will run.
     """
-    numbers = range(recipe.main_steps + 1, recipe.main_steps + 1 + _SETTLING_BATCHES)[
-        : recipe.steps
-    ]
+    first = recipe.main_steps + 1
+    numbers = range(first, first + min(_SETTLING_BATCHES, recipe.steps))
     update_bn((_batch(network, recipe, cases, number) for number in numbers), network)
 
 

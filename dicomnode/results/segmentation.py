@@ -155,8 +155,7 @@ def _skeleton(
     seg.LossyImageCompression = "01" if stack.is_lossy else "00"
     shared = seg.SharedFunctionalGroupsSequence[0]
     shared.pop("SegmentIdentificationSequence", None)
-    cosines = grid.steps_lps[:0:-1] / np.array(grid.spacing_mm[:0:-1])[:, None]
-    shared.PlaneOrientationSequence[0].ImageOrientationPatient = _decimals(cosines.ravel())
+    shared.PlaneOrientationSequence[0].ImageOrientationPatient = _decimals(grid.cosines)
     shared.PixelMeasuresSequence[0].SpacingBetweenSlices = source.SliceThickness
     if np.ptp(grid.slab_mm) > 0.2 * grid.spacing_mm[0]:
         del shared.PixelMeasuresSequence[0].SpacingBetweenSlices

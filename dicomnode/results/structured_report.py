@@ -13,7 +13,7 @@ from pydicom.valuerep import format_number_as_ds
 from dicomnode import PRODUCT
 from dicomnode.imaging.stacks import Stack
 from dicomnode.results.result import Result
-from dicomnode.results.study import Study, concept, new_object, reference_to
+from dicomnode.results.study import Study, concept, item_of, new_object, reference_to
 from dicomnode.sdk.codes import PRIVATE_SCHEME, Code
 from dicomnode.sdk.findings import Finding, Measurement
 
@@ -84,26 +84,24 @@ def write_structured_report(
         document.PredecessorDocumentsSequence = _references(
             study, {series_uid: {instance_uid: document.SOPClassUID}}
         )
-    scheme = Dataset()
-    scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = (
-        PRIVATE_SCHEME,
-        PRODUCT,
+    scheme = item_of(
+        CodingSchemeDesignator=PRIVATE_SCHEME, CodingSchemeResponsibleOrganization=PRODUCT
     )
     document.CodingSchemeIdentificationSequence = [scheme]
     study.save(document, result, "SR", path)
 
 
 def _references(study: Study, series: dict[str, dict[str, str]]) -> list[Dataset]:
-    root = Dataset()
-    root.StudyInstanceUID, root.ReferencedSeriesSequence = study.attributes.StudyInstanceUID, []
-    for series_uid, instances in series.items():
-        item = Dataset()
-        item.SeriesInstanceUID = series_uid
-        item.ReferencedSOPSequence = [
-            reference_to(sop_class, uid) for uid, sop_class in instances.items()
-        ]
-        root.ReferencedSeriesSequence.append(item)
-    return [root]
+    items = [
+        item_of(
+            SeriesInstanceUID=series_uid,
+            ReferencedSOPSequence=[reference_to(kind, uid) for uid, kind in instances.items()],
+        )
+        for series_uid, instances in series.items()
+    ]
+    return [
+        item_of(StudyInstanceUID=study.attributes.StudyInstanceUID, ReferencedSeriesSequence=items)
+    ]
 
 
 def _groups(

@@ -66,6 +66,11 @@ class Grid:
         )
 
     @property
+    def cosines(self) -> Array:
+        """Unit vectors along a row and down a column, as ImageOrientationPatient lists them."""
+        return np.ravel(self.steps_lps[:0:-1] / np.array(self.spacing_mm[:0:-1])[:, None])
+
+    @property
     def slab_mm(self) -> Array:
         """The depth of tissue that each slice stands for: half way to each neighbour."""
         share = np.gradient(self.slice_offsets) if self.shape[0] > 1 else np.ones(1)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dicomnode.config import Output
+from dicomnode.imaging.files import nifti_ending
 from dicomnode.results.result import Predecessor
 
 RESULT = "result"
@@ -66,9 +67,7 @@ class Job(BaseModel):
         links: dict[Path, Path] = {}
         for source in (source for sources in self.inputs.values() for source in sources):
             if source.path not in links:
-                ending = next(
-                    (e for e in (".nii", ".nii.gz") if source.path.name.lower().endswith(e)), ".dcm"
-                )
+                ending = nifti_ending(source.path.name) or ".dcm"
                 links[source.path] = Path("input", f"{len(links)}{ending}")
                 (folder / links[source.path]).symlink_to((root / source.path).resolve())
         (folder / "job.json").write_text(

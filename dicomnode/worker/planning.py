@@ -96,15 +96,11 @@ def _pick(
     verdicts.update({s: objection(wanted, s) or f"{best.title} ranks higher." for s in stacks})
     verdicts[best] = problem or f"Taken as {name!r}."
     if problem:
-        sentence, unfinished = (
-            f"{best.title}: {problem}",
-            best.unfinished and problem == best.problem,
-        )
-        return (
-            _Pick(best, sentence, (), unfinished)
-            if required
-            else _Pick(None, None, (sentence,), unfinished)
-        )
+        sentence = f"{best.title}: {problem}"
+        unfinished = best.unfinished and problem == best.problem
+        if required:
+            return _Pick(best, refusal=sentence, incomplete=unfinished)
+        return _Pick(None, warnings=(sentence,), incomplete=unfinished)
     if better := better_if_whole(wanted, stacks, best):
         warning = f"{best.title} was used, because slices of {better.title} are missing."
         return _Pick(best, None, (*best.notes, warning), incomplete=True)

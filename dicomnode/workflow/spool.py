@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.orm import Session
 
 from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
@@ -66,8 +67,8 @@ class Spool:
                 return None
             study = session.get(StudyRow, instance.study_uid) or StudyRow(uid=instance.study_uid)
             session.add(study)
-            failed = select(JobRow.id).filter_by(study_uid=study.uid, state="failed", outcome=None)
-            if is_new or session.scalars(failed).first():  # sending again is how a scanner retries
+            # Sending again is how a scanner retries.
+            if is_new or _has_failed_job(session, study.uid):
                 study.last_image_at, study.planned = now, False
             study.last_heard_at = now
         return instance if is_new else None
@@ -87,6 +88,11 @@ class Spool:
             titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
             images.append(replace(instance, name=row.uid, received=titles))
         return without_copies(images, first_corrects=True)[0]
+
+
+def _has_failed_job(session: Session, study_uid: str) -> bool:
+    failed = select(JobRow.id).filter_by(study_uid=study_uid, state="failed", outcome=None)
+    return session.scalars(failed).first() is not None
 
 
 def _hash(data: bytes) -> str:

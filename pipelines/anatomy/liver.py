@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage, special
 
-from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from dicomnode.sdk import Array, Mask, Model, Volume
 from pipelines.anatomy import MODELS
 
 LIVER_MODELS = {name: MODELS / name for name in ("liver_coarse", "liver")}
@@ -25,7 +26,7 @@ class Survey:
     liver: Mask
     """On the coarse grid."""
 
-    @property
+    @cached_property
     def doubt(self) -> float:
         """The voxels that may or may not be liver, as a share of those that are. About 0.2."""
         unsure = np.count_nonzero(np.abs(self.logits["liver"].array) < _UNSURE_LOGIT)
@@ -52,14 +53,9 @@ def prior_channel(logit: Array) -> Array:
     return np.clip(logit / _SURE_LOGIT, -1, 1)
 
 
-def fine_grid(ct: Volume, found: Survey, fine: Model) -> Grid:
-    """Where the fine network looks."""
-    return fine.grid_over(ct.grid, found.liver.bounds_lps(_MARGIN_MM))
-
-
 def refine(ct: Volume, found: Survey, fine: Model) -> Volume:
     """The logit above the threshold: positive in one piece, which has no enclosed hole."""
-    grid = fine_grid(ct, found, fine)
+    grid = fine.grid_over(ct.grid, found.liver.bounds_lps(_MARGIN_MM))
     prior = prior_channel(found.logits["liver"].on(grid).array)
     logit = fine.logits([fine.read(ct, grid), prior], grid)["liver"].array
     logit -= special.logit(fine.threshold)
