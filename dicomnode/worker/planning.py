@@ -28,6 +28,16 @@ class Plan:
     taken: tuple[Stack, ...] = ()
     incomplete: bool = False
     """Images that may yet arrive would change the job."""
+    gathering: bool = False
+    """A series for another input is expected, so it is not worth starting yet."""
+
+    @property
+    def lineage(self) -> list[str]:
+        """Keys that a job shares with the one it replaces: its route's, and its series'."""
+        assert self.job
+        analysis = [self.job.pipeline, self.job.options]
+        by_route = [analysis, self.route.match, self.job.patient]
+        return [digest(by_route), digest([analysis, self.taken[0].series_uid])]
 
 
 def by_study(stacks: Sequence[Stack]) -> list[list[Stack]]:

@@ -15,7 +15,6 @@ from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import read_instance
 from dicomnode.imaging.series import stacks_of
 from dicomnode.results.result import Predecessor
-from dicomnode.worker.job import digest
 from dicomnode.worker.planning import Plan
 from dicomnode.workflow.delivery import settle
 from dicomnode.workflow.ledger import Ledger, job_folder
@@ -78,7 +77,7 @@ class Planner:
         for plan in plans:
             assert plan.job
             wanted[plan.job.identity].append(plan)
-        lineages = {key for plan in plans for key in _lineage(plan)}
+        lineages = {key for plan in plans for key in plan.lineage}
         for row in rows:
             is_void = row.state == "failed" and row.outcome is None
             is_unsent = row.state in ("waiting", "queued", "running")
@@ -98,7 +97,7 @@ class Planner:
         """One job for all the routes that ask for the same work."""
         assert plans[0].job
         job = plans[0].job.relative_to(self._ledger.data_dir)
-        lineage = {key for plan in plans for key in _lineage(plan)}
+        lineage = {key for plan in plans for key in plan.lineage}
         job.predecessor = self._predecessor([row for row in earlier if lineage & set(row.lineage)])
         return JobRow(
             study=study,
@@ -142,11 +141,3 @@ class Planner:
             job.state = "sending" if job.outcome == "ok" else "refused"
             log.info("Job %d is %s.", job.id, job.state)
             settle(job)
-
-
-def _lineage(plan: Plan) -> list[str]:
-    """The same route for the same patient, or the same analysis of the same series."""
-    assert plan.job
-    analysis = [plan.job.pipeline, plan.job.options]
-    keys = ([analysis, plan.route.match, plan.job.patient], [analysis, plan.taken[0].series_uid])
-    return [digest(key) for key in keys]
