@@ -53,15 +53,15 @@ class Warp:
         """Which voxels of the patch lie within the source."""
 
     def __call__(self, array: Array, *, nearest: bool = False) -> Array:
-        """The patch of a float32 array. Beyond the source, its edge is repeated."""
+        """The patch of a float32 array, or of a stack of them. Beyond it, its edge is repeated."""
         patch = functional.grid_sample(
-            torch.from_numpy(array)[None, None],
+            torch.from_numpy(array).reshape(1, -1, *array.shape[-3:]),
             self._at,
             mode="nearest" if nearest else "bilinear",
             padding_mode="border",
             align_corners=False,
         )
-        return np.asarray(patch[0, 0].numpy())
+        return np.asarray(patch.numpy()).reshape(*array.shape[:-3], *patch.shape[2:])
 
 
 def shorter_scan(rng: Generator, inside: Array) -> Array:

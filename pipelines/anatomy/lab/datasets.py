@@ -9,6 +9,7 @@ import numpy as np
 from dicomnode.errors import UsageError
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.learning.lab import Split
+from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
 
 # Set aside from the published training split, for choosing checkpoints and thresholds.
@@ -26,7 +27,15 @@ _LABELS = {
         "portal_vein": (10,),
     },
 }
+# The share of a scan's length, from the feet, that holds no liver.
+_LIVER_FREE = {
+    "limb_ct": [(0.0, 1.0)],
+    "lung_ct": [(0.6, 1.0)],
+    "aorta_ct": [(0.0, 0.35)],
+    "neck_to_thigh": [(0.0, 0.33), (0.75, 1.0)],
+}
 LIVER_COLLECTIONS = tuple(_LABELS)
+OTHER_COLLECTIONS = ("limb_ct", "lung_ct", "aorta_ct")
 LIVER_WINDOW_HU = (-40.0, 160.0)
 """What `liver_ct` was clipped to, and therefore all that the liver networks may see."""
 
@@ -53,6 +62,15 @@ class Scan:
             name: Mask.from_array(np.isin(labels.array, values), labels.grid)
             for name, values in _LABELS[self.folder.parent.name].items()
         }
+
+    def liver_free_bounds(self, grid: Grid) -> list[Array]:
+        """For a scan of another body part, each stretch of it that holds no liver."""
+        stretches = []
+        for shares in _LIVER_FREE.get(self.folder.name) or _LIVER_FREE[self.folder.parent.name]:
+            bounds = grid.bounds_lps
+            bounds[:, 2] = np.interp(shares, (0, 1), bounds[:, 2])
+            stretches.append(bounds)
+        return stretches
 
 
 def scans(data: Path, split: Split, *collections: str) -> list[Scan]:

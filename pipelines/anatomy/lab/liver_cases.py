@@ -13,17 +13,8 @@ from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk.grid import Array, Grid
-from dicomnode.sdk.volume import Volume
-from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, Scan, scans
+from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, OTHER_COLLECTIONS, Scan, scans
 from pipelines.anatomy.lab.tumours import plant
-
-# The share of a scan's length, from the feet, that holds no liver.
-_LIVER_FREE = {
-    "limb_ct": [(0.0, 1.0)],
-    "lung_ct": [(0.6, 1.0)],
-    "aorta_ct": [(0.0, 0.35)],
-    "neck_to_thigh": [(0.0, 0.33), (0.75, 1.0)],
-}
 
 
 @dataclass(frozen=True)
@@ -88,7 +79,7 @@ class CoarseCases:
         self._livers = [prepare(scan, spec) for scan in scans(data, "train", *LIVER_COLLECTIONS)]
         self._others = [
             part
-            for scan in scans(data, "train", "limb_ct", "lung_ct", "aorta_ct")
+            for scan in scans(data, "train", *OTHER_COLLECTIONS)
             for part in _liver_free_parts(scan, spec)
         ]
         self._validation = [
@@ -127,11 +118,8 @@ class CoarseCases:
 
 
 def _liver_free_parts(scan: Scan, spec: Spec) -> list[Prepared]:
-    source: Volume = scan.image()
-    parts = []
-    for shares in _LIVER_FREE.get(scan.folder.name) or _LIVER_FREE[scan.folder.parent.name]:
-        bounds = source.grid.bounds_lps
-        bounds[:, 2] = np.interp(shares, (0, 1), bounds[:, 2])
+    source, parts = scan.image(), []
+    for bounds in scan.liver_free_bounds(source.grid):
         grid = Grid.axial(bounds, spec.spacing_mm)
         image = source.on(grid, window=spec.window).array
         parts.append(

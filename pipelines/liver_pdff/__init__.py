@@ -1,0 +1,1 @@
+"""Liver fat from Dixon MR."""
