@@ -17,6 +17,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -73,7 +74,11 @@ Name = Annotated[str, BeforeValidator(_folded)]
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(ge=0, le=86_400), BeforeValidator(_not_boolean)]
+Timeout = Annotated[Seconds, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Service = Annotated[Literal["store", "find", "retrieve"], BeforeValidator(_folded)]
+Object = Annotated[Literal["seg", "sr", "maps", "pictures", "pdf"], BeforeValidator(_folded)]
+Syntax = Annotated[Literal["explicit", "implicit", "deflated"], BeforeValidator(_folded)]
 
 
 def _by_lower_case_key(table: Any) -> Any:
@@ -111,6 +116,8 @@ class NodeSettings(Table):
     data_dir: Path = Path("data")
     quiet_seconds: Seconds = 20
     gather_seconds: Seconds = 600
+    max_associations: Annotated[int, Field(ge=1, le=256), BeforeValidator(_not_boolean)] = 64
+    accept_unknown_classes: bool = True
 
 
 class Peer(Table):
@@ -120,6 +127,19 @@ class Peer(Table):
     host: Host
     port: Port | None = None
     allow: tuple[Service, ...] = ("store",)
+    null_padded_titles: bool = False
+    connect_seconds: Timeout = 10
+    timeout_seconds: Timeout = 300
+    objects: tuple[Object, ...] = ("seg", "sr", "maps", "pictures", "pdf")
+    syntaxes: tuple[Syntax, ...] = ("explicit", "implicit")
+    rejection_notes: bool = True
+
+    @field_validator("objects", "syntaxes")
+    @classmethod
+    def _not_empty(cls, chosen: tuple[str, ...]) -> tuple[str, ...]:
+        if not chosen:
+            raise ValueError("Name at least one, or leave the key out")
+        return chosen
 
 
 class Output(Table):
@@ -137,6 +157,8 @@ class Route(Output):
     match: Annotated[dict[str, Any], AfterValidator(_rule)] = {}
     send_to: tuple[Name, ...] = ()
     options: Annotated[dict[str, Any], BeforeValidator(_by_lower_case_key)] = {}
+    review: bool = False
+    urgent: bool = False
 
     @property
     def output(self) -> Output:
@@ -148,8 +170,15 @@ class Workers(Table):
     """`[workers]`"""
 
     count: Annotated[int, Field(ge=1, le=64)] = 1
-    timeout_seconds: Annotated[Seconds, Field(gt=0)] = 600
-    memory_gb: Annotated[float, Field(gt=0)] = 8
+    timeout_seconds: Timeout = 600
+    memory_gb: Annotated[Amount, Field(gt=0)] = 8
+
+
+class Retention(Table):
+    """`[retention]`"""
+
+    days: Amount = 30
+    min_free_gb: Amount = 5
 
 
 class Config(Table):
@@ -159,6 +188,12 @@ class Config(Table):
     peers: Annotated[dict[str, Peer], BeforeValidator(_by_lower_case_key)] = {}
     routes: tuple[Route, ...] = ()
     workers: Workers = Workers()
+    retention: Retention = Retention()
+
+    @property
+    def destinations(self) -> dict[str, Peer]:
+        """The peers that can be sent to."""
+        return {name: peer for name, peer in self.peers.items() if peer.port}
 
     @model_validator(mode="after")
     def _destinations_exist(self) -> Config:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dicomnode import DISCLAIMER
-from dicomnode.cli import demo, inspect, lab, node, run
+from dicomnode.cli import demo, inspect, jobs, lab, node, run
 from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.quiet import silence_libraries
@@ -22,7 +22,12 @@ for _command in (
     run.run,
     inspect.inspect,
     node.route,
-    node.jobs,
+    node.check,
+    jobs.jobs,
+    jobs.retry,
+    jobs.release,
+    jobs.withdraw,
+    jobs.audit,
     lab.train,
     lab.evaluate,
 ):

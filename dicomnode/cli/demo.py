@@ -51,8 +51,8 @@ def demo(
     from dicomnode.network.entity import new_entity
     from dicomnode.network.sender import send
     from dicomnode.worker.job import RESULT, read_result
-    from dicomnode.workflow.ledger import list_jobs, nothing_left
     from dicomnode.workflow.node import running_node
+    from dicomnode.workflow.status import list_jobs, nothing_left
 
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -84,6 +84,9 @@ def demo(
         results = Path(job["folder"], RESULT)
         if job["state"] == "failed":
             raise RuntimeError(f"{job['reason']} ({job['folder']})")
+        if job["state"] == "held":
+            say(f"Held: {job['reason']}")
+            continue
         print_result(read_result(results), results)
     stored = folder / "pacs" / "stored"
     say(f"The PACS now holds {len(list(stored.iterdir()))} objects, in {stored}")

@@ -1,8 +1,10 @@
-"""`dicomnode serve`, `route` and `jobs`"""
+"""`dicomnode serve`, `route` and `check`"""
 
+import os
 import signal
 import tempfile
 import threading
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,27 +12,28 @@ import typer
 
 from dicomnode.cli.terminal import (
     DEFAULT_CONFIG,
+    WRONG_USAGE,
     AsJson,
     ConfigFile,
     Paths,
     print_json,
-    print_table,
     say,
-    start_logging,
     watched,
 )
 
 
 def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Receive images, analyse them by the configured routes and send the results on."""
-    from dicomnode.config import load_config
-    from dicomnode.workflow.node import running_node
-
-    settings, stop = load_config(config), threading.Event()
-    start_logging()
+    stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with running_node(settings, config):
+    from dicomnode.config import load_config
+    from dicomnode.logs import start_node_log
+    from dicomnode.workflow.node import running_node
+
+    os.umask(0o077)
+    start_node_log()
+    with running_node(load_config(config), config):
         stop.wait()
 
 
@@ -83,20 +86,16 @@ def route(
         say(f"Skipped {name}: it {reason}.")
 
 
-def jobs(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """List the node's jobs, with the reason for any that is refused, failed or waiting."""
+def check(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Test the configuration, codecs, models and each peer, and say what to fix."""
     from dicomnode.config import load_config
-    from dicomnode.workflow.ledger import list_jobs
+    from dicomnode.workflow.checks import run_checks
 
-    rows = list_jobs(load_config(config).node.data_dir)
+    checks = []
+    for one in run_checks(load_config(config), config):
+        checks.append(one)
+        if not as_json:
+            say(f"{'ok ' if one.ok else 'FIX'} {one.subject}: {one.detail}")
     if as_json:
-        print_json(rows)
-    elif rows:
-        print_table(
-            [
-                {key: row[key] for key in ("id", "created", "pipeline", "state", "reason")}
-                for row in rows
-            ]
-        )
-    else:
-        say("No jobs yet.")
+        print_json([asdict(one) for one in checks])
+    raise typer.Exit(0 if all(one.ok for one in checks) else WRONG_USAGE)

@@ -102,19 +102,17 @@ def why_skipped(instance: Instance) -> str | None:
     return None
 
 
-def without_copies(
-    images: Sequence[Instance], first_corrects: bool = False
-) -> tuple[list[Instance], list[Instance]]:
+def without_copies(images: Sequence[Instance]) -> tuple[list[Instance], list[Instance]]:
     """The images to use, and their copies. A damaged file gives way to a whole one with its UID.
 
-    The same pixels under another patient are a conflict, unless the first is known to correct them.
+    The same pixels under another patient are a conflict.
     """
     first: dict[str, Instance] = {}
     kept: list[Instance] = []
     copies: list[Instance] = []
     for image in sorted(images, key=lambda image: image.damage is not None):
         twin = first.setdefault(image.uid, image)
-        agrees = first_corrects or twin.identity == image.identity
+        agrees = twin.identity == image.identity
         is_copy = twin is not image and (image.damage or (agrees and _same_image(twin, image)))
         (copies if is_copy else kept).append(image)
     return kept, copies

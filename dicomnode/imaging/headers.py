@@ -99,7 +99,7 @@ def _parse_whole(file: BinaryIO, data: mmap.mmap) -> Header:
             length = size
         return length is not None
 
-    _check_packed_size(data)
+    _check_packed_size(file, data)
     with mmap.mmap(
         file.fileno(), min(len(data), limits.HEADER_BYTES), access=mmap.ACCESS_READ
     ) as start:
@@ -122,7 +122,7 @@ def _parse_whole(file: BinaryIO, data: mmap.mmap) -> Header:
     return Header(tags, syntax, bool(implicit), offset, length or 0)
 
 
-def _check_packed_size(data: mmap.mmap) -> None:
+def _check_packed_size(file: BinaryIO, data: mmap.mmap) -> None:
     """Refuse what would swell in memory, before pydicom unpacks it."""
     items = 0
     if uid.DeflatedExplicitVRLittleEndian.encode() in data[:1024]:
@@ -138,7 +138,8 @@ def _check_packed_size(data: mmap.mmap) -> None:
             if size > limits.INFLATED_BYTES:
                 raise Refusal(f"inflates past the limit of {limits.INFLATED_BYTES >> 30} GB")
     elif len(data) > _SMALL_BYTES:
-        items = data[: limits.HEADER_BYTES].count(ITEM)
+        file.seek(0)  # read in pieces, as mapped pages would all count as this process's memory
+        items = sum(file.read(2**20).count(ITEM) for _ in range(limits.HEADER_BYTES >> 20))
     if items > limits.SEQUENCE_ITEMS:
         raise Refusal(f"has more sequence items than the limit of {limits.SEQUENCE_ITEMS}")
 

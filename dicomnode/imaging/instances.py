@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import mmap
+import re
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
@@ -26,6 +27,10 @@ _PER_FRAME = "PerFrameFunctionalGroupsSequence"
 @dataclass(frozen=True, eq=False)
 class Instance:
     """A file's header. Pixels stay on disk."""
+
+    IDENTITY: ClassVar = (
+        "PatientID", "IssuerOfPatientID", "PatientBirthDate", "StudyInstanceUID", "PatientName",
+    )  # fmt: skip
 
     path: Path
     name: str
@@ -69,11 +74,8 @@ class Instance:
     @cached_property
     def identity(self) -> tuple[str, ...]:
         """What must be equal in all sources of one result."""
-        keywords = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "StudyInstanceUID")
-        return (
-            *map(self.tags.text, keywords),
-            self.tags.text("PatientName").rstrip("^= ").casefold(),
-        )
+        *others, name = map(self.tags.text, self.IDENTITY)
+        return (*others, name.rstrip("^= ").casefold())
 
     @property
     def is_own_output(self) -> bool:
@@ -115,6 +117,11 @@ class Frame:
     def __str__(self) -> str:
         several = len(self.instance.frames) > 1
         return f"frame {self.number} of {self.instance.name}" if several else self.instance.name
+
+
+def is_uid(text: str) -> bool:
+    """Digits and dots. Leading zeros break the standard too, but real scanners write them."""
+    return len(text) <= 64 and re.fullmatch(r"[0-9]+(\.[0-9]+)*", text) is not None
 
 
 def read_instance(path: Path, name: str | None = None, like: Instance | None = None) -> Instance:

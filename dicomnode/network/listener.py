@@ -1,114 +1,128 @@
 """C-ECHO and C-STORE from listed peers."""
 
-import ipaddress
 import logging
-import socket
+import threading
 from collections.abc import Callable, Iterable
+from socketserver import BaseServer
+from typing import cast
 
-from pydicom.uid import UID
 from pynetdicom import build_context, evt
-from pynetdicom.service_class import ServiceClass, StorageServiceClass
-from pynetdicom.sop_class import register_uid, uid_to_service_class
+from pynetdicom.association import Association
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from dicomnode.config import NodeSettings, Peer
-from dicomnode.errors import Refusal, UsageError
+from dicomnode.errors import UsageError
 from dicomnode.imaging.codecs import SYNTAXES
-from dicomnode.network.entity import hang_up, new_entity, no_delay
+from dicomnode.network.admission import Caller, Rejection, admit, is_storable
+from dicomnode.network.connection import Connection
+from dicomnode.network.entity import hang_up, new_entity, tune
+from dicomnode.network.storage import VERIFICATION, Inbox, StorageProvider
 
 log = logging.getLogger(__name__)
-Store = Callable[[bytes, str, str], None]
-"""Takes a file's bytes and the calling and called AE titles; returns once the image is safe."""
-_VERIFICATION, _STORAGE_ROOT = "1.2.840.10008.1.1", "1.2.840.10008.5.1.4.1.1."
-_SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_CALLING_UNKNOWN, _CALLED_UNKNOWN = 3, 7
+_REQUEST_SECONDS = 10
+_MOST_CONNECTIONS = 400
+
+
+class _Handler(RequestHandler):
+    def handle(self) -> None:
+        """Serve one connection to its end, however that comes."""
+        association = self._create_association()
+        association.dul.event_queue.get()  # the stock socket's notice that it is open
+        association.dul.socket = connection = Connection(association, self.request)
+        association.dimse = provider = StorageProvider(association)
+        tune(association, _REQUEST_SECONDS, _REQUEST_SECONDS)
+        association.start()
+        association._dul_ready.wait()
+        association.dul.join()
+        # After a bare connect and close, pynetdicom would wait out its timeout for a request.
+        association.dul.to_user_queue.put(None)  # type: ignore[arg-type]
+        association.join()
+        provider.close()
+        if provider.is_mid_object or connection.problem:
+            calling, address = connection.calling, association.requestor.address
+            log.warning(
+                "Dropped %r at %s: it %s%s.",
+                calling,
+                address,
+                connection.problem or "cut off the transfer",
+                " in the middle of an object, which was not stored" * provider.is_mid_object,
+                extra={"calling": calling, "address": address},
+            )
+        self.request.close()
+
+
+class _Server(ThreadedAssociationServer):
+    request_queue_size = 128  # senders that start together must not wait for a TCP retry
+
+    def verify_request(self, request: object, client_address: object) -> bool:
+        if not (has_room := len(self.active_associations) < _MOST_CONNECTIONS):
+            log.warning("Dropped a connection: the limit of %d is open.", _MOST_CONNECTIONS)
+        return has_room
 
 
 class Listener:
-    """Listens from construction until `close`."""
+    """Listens from construction until `close`. `inbox_for` takes a sender's AE title."""
 
-    def __init__(self, node: NodeSettings, peers: Iterable[Peer], store: Store) -> None:
-        self._title, self._peers, self._store = node.ae_title, list(peers), store
+    def __init__(
+        self, node: NodeSettings, peers: Iterable[Peer], inbox_for: Callable[[str], Inbox]
+    ) -> None:
+        self._node, self._peers, self._inbox_for = node, list(peers), inbox_for
         self._entity = new_entity(node.ae_title)
-        self._entity.maximum_associations = 64
-        self._entity.add_supported_context(_VERIFICATION)
-        handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_CONN_OPEN, no_delay),
-            (evt.EVT_REQUESTED, self._admit),
-            (evt.EVT_C_STORE, self._receive),
-        ]
+        # Its own limit counts every connection, so health checks would use it up.
+        self._entity.maximum_associations = 2 * _MOST_CONNECTIONS
+        self._entity.add_supported_context(VERIFICATION)
         # pynetdicom carries on if a handler raises, so this stands behind `_admit`.
         self._entity.require_calling_aet = [peer.ae_title for peer in self._peers]
         try:
-            server = self._entity.start_server(
-                (node.host, node.port), block=False, evt_handlers=handlers
+            self._server = self._entity.make_server(
+                (node.host, node.port),
+                evt_handlers=[(evt.EVT_REQUESTED, self._admit)],
+                server_class=_Server,
+                request_handler=_Handler,
             )
         except OSError as error:
             raise UsageError(
                 f"Can't listen on {node.host}:{node.port}: {error.strerror}. "
                 "Stop what is using it, or change node.host or node.port."
             ) from None
-        assert server
-        self._server = server
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+
+    @property
+    def open_associations(self) -> int:
+        """How many peers are connected and admitted."""
+        return sum(one.is_established for one in self._server.active_associations)
 
     def close(self) -> None:
-        """Stop listening, and end open associations."""
-        self._server.shutdown()
+        """Stop listening, end open associations, and wait for an image that is being stored."""
+        BaseServer.shutdown(self._server)  # pynetdicom's own would wait for the associations
         hang_up(self._entity)
+        self._server.server_close()
 
     def _admit(self, event: evt.Event) -> None:
-        association, request = event.assoc, event.assoc.requestor.primitive
-        assert request
-        calling, address = request.calling_ae_title.strip(), association.requestor.address
-        peers = [p for p in self._peers if p.ae_title == calling and _is_at(p.host, address)]
-        if not peers or request.called_ae_title.strip() != self._title:
-            why = (
-                f"it called {request.called_ae_title!r}"
-                if peers
-                else "no peer has that title and host"
-            )
-            log.warning("Refused %r at %s: %s.", calling, address, why)
-            association.acse.send_reject(1, 1, _CALLED_UNKNOWN if peers else _CALLING_UNKNOWN)
+        association = event.assoc
+        connection = cast(Connection, association.dul.socket)
+        caller = Caller(association.requestor.address, connection.calling, connection.called)
+        peers = admit(caller, self._node, self._peers, self.open_associations)
+        if isinstance(peers, Rejection):
+            fields = {"calling": caller.calling, "address": caller.address}
+            log.warning("Refused %r at %s: %s.", *fields.values(), peers.why, extra=fields)
+            association.acse.send_reject(*peers.codes)
             association.kill()
-        elif any("store" in peer.allow for peer in peers):
-            asked = {
-                context.abstract_syntax for context in request.presentation_context_definition_list
-            }
-            association.acceptor.supported_contexts = [
-                build_context(_VERIFICATION),
-                *(build_context(uid, list(SYNTAXES)) for uid in asked if uid and _is_storable(uid)),
-            ]
+            return
+        tune(association, peers[0].connect_seconds, peers[0].timeout_seconds)
+        self._offer_storage(association, peers)
 
-    def _receive(self, event: evt.Event) -> int:
-        calling = event.assoc.requestor.ae_title
-        try:
-            self._store(event.encoded_dataset(), calling, self._title)
-        except Refusal as refusal:
-            log.warning("Refused an object from %r: it %s.", calling, refusal)
-            return _CANNOT_UNDERSTAND
-        except Exception as error:  # the boundary: the sender must keep its copy and try later
-            log.error(
-                "Could not store an object from %r: %s.",
-                calling,
-                getattr(error, "strerror", None) or type(error).__name__,
-            )
-            return _OUT_OF_RESOURCES
-        return _SUCCESS
-
-
-def _is_storable(sop_class: UID) -> bool:
-    """Private and retired classes are taken too: one refused object can make a sender give up."""
-    may_store = sop_class.is_private or sop_class.startswith(_STORAGE_ROOT)
-    if may_store and sop_class.is_valid and uid_to_service_class(sop_class) is ServiceClass:
-        register_uid(sop_class, f"Other_{sop_class.replace('.', '_')}", StorageServiceClass)
-    return issubclass(uid_to_service_class(sop_class), StorageServiceClass)
-
-
-def _is_at(host: str, address: str) -> bool:
-    def plain(text: object) -> object:
-        parsed = ipaddress.ip_address(str(text).split("%")[0])
-        return getattr(parsed, "ipv4_mapped", None) or parsed
-
-    try:
-        return plain(address) in {plain(found[4][0]) for found in socket.getaddrinfo(host, None)}
-    except (OSError, ValueError):
-        return False
+    def _offer_storage(self, association: Association, peers: list[Peer]) -> None:
+        request, title = association.requestor.primitive, peers[0].ae_title
+        assert request
+        asked = {c.abstract_syntax for c in request.presentation_context_definition_list}
+        classes = [u for u in asked if u and is_storable(u, self._node.accept_unknown_classes)]
+        if not any("store" in peer.allow for peer in peers):
+            if classes:
+                log.warning('Refused to store for %r: its `allow` lacks "store".', title)
+            return
+        association.acceptor.supported_contexts = [
+            build_context(VERIFICATION),
+            *(build_context(sop_class, list(SYNTAXES)) for sop_class in classes),
+        ]
+        cast(StorageProvider, association.dimse).open(self._inbox_for(title))

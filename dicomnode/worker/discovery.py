@@ -1,9 +1,7 @@
 """Finds pipelines by entry point, and describes them as plain data."""
 
 import json
-import multiprocessing
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from dicomnode.errors import UsageError
 from dicomnode.rules import Rule
 from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline
+from dicomnode.worker.children import apart
 
 _GROUP = "dicomnode.pipelines"
 _WEAKEST_FIRST: tuple[Evidence, ...] = ("phantom", "simulated", "real")
@@ -96,8 +95,7 @@ def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
 
 def declare_apart(names: Iterable[str]) -> dict[str, Declaration | UsageError]:
     """Declarations from a child process, so the caller imports neither torch nor a pipeline."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        return child.submit(_declare_all, sorted(set(names))).result()
+    return apart(_declare_all, sorted(set(names)))
 
 
 def _declare_all(names: list[str]) -> dict[str, Declaration | UsageError]:

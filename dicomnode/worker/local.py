@@ -1,23 +1,26 @@
 """A warm worker process, with limits on time and memory."""
 
+import contextlib
 import multiprocessing
-import os
 import signal
 import threading
 import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
-from multiprocessing.synchronize import Event
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
 
 from dicomnode.errors import UsageError
+from dicomnode.logs import trace_of
 from dicomnode.quiet import silence_libraries
+from dicomnode.worker.children import end_with_parent
 
 _POLL_SECONDS = 0.1
+_WARM_UP_SECONDS = 300
+_STARTED, _CANCEL = "started", "cancel"
 
 
 class Cancelled(Exception):
@@ -36,20 +39,14 @@ class LocalWorker:
     """Runs one job at a time. A process that hangs, crashes or swells is replaced."""
 
     def __init__(self, pipelines: Sequence[str], timeout_seconds: float, memory_gb: float) -> None:
-        self._pipelines, self._timeout_seconds, self._memory_gb = (
-            pipelines,
-            timeout_seconds,
-            memory_gb,
-        )
-        self._context = multiprocessing.get_context("spawn")
-        self._cancel = self._context.Event()
+        self._pipelines = pipelines
+        self._timeout_seconds, self._memory_gb = timeout_seconds, memory_gb
         self._start()
 
     def _start(self) -> None:
-        self._pipe, theirs = self._context.Pipe()
-        self._process = self._context.Process(
-            target=_serve, args=(theirs, self._cancel, self._pipelines), daemon=True
-        )
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, self._pipelines), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -59,27 +56,33 @@ class LocalWorker:
         """Wait for the job in a folder. Raises `Cancelled` once either event has taken effect."""
         if not self._process.is_alive():
             self._restart()
-        self._cancel.clear()
-        deadline = time.monotonic() + self._timeout_seconds
         try:
             self._pipe.send(folder)
-            while not self._pipe.poll(_POLL_SECONDS):
-                if stopping.is_set():
-                    raise Cancelled
-                if cancel.is_set():
-                    self._cancel.set()
-                if reason := self._past_limit(deadline):
-                    self._restart()
-                    return Failure(reason)
-            answer: Failure | Cancelled | None = self._pipe.recv()
+            return self._answer(cancel, stopping)
         except (EOFError, OSError, psutil.NoSuchProcess):
             if stopping.is_set():
                 raise Cancelled from None
             self._restart()
             return Failure("The worker process died. Check the machine's memory.")
-        if isinstance(answer, Cancelled):
-            raise answer
-        return answer
+
+    def _answer(self, cancel: threading.Event, stopping: threading.Event) -> Failure | None:
+        deadline, told = time.monotonic() + _WARM_UP_SECONDS, False
+        while True:
+            if self._pipe.poll(_POLL_SECONDS):
+                answer: Failure | Cancelled | str | None = self._pipe.recv()
+                if isinstance(answer, Cancelled):
+                    raise answer
+                if not isinstance(answer, str):
+                    return answer
+                deadline = time.monotonic() + self._timeout_seconds
+            if stopping.is_set():
+                raise Cancelled
+            if cancel.is_set() and not told:
+                self._pipe.send(_CANCEL)
+                told = True
+            if reason := self._past_limit(deadline):
+                self._restart()
+                return Failure(reason)
 
     def _past_limit(self, deadline: float) -> str | None:
         if time.monotonic() > deadline:
@@ -90,21 +93,26 @@ class LocalWorker:
 
     def _restart(self) -> None:
         self.close()
-        self._cancel = self._context.Event()  # the old one's lock may have died with the process
         self._start()
 
     def close(self) -> None:
-        """End the process."""
+        """End the process, and any that a pipeline started."""
+        started = []
+        if self._process.is_alive():
+            started = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
+        for process in started:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
         self._process.join()
         self._pipe.close()
 
 
-def _serve(pipe: Connection, cancel: Event, pipelines: Sequence[str]) -> None:
+def _serve(pipe: Connection, pipelines: Sequence[str]) -> None:
     # A signal to the whole process group must not fail a job: the node decides when this ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     silence_libraries()
     from dicomnode.worker.discovery import load_pipeline
     from dicomnode.worker.runner import run_job
@@ -113,7 +121,7 @@ def _serve(pipe: Connection, cancel: Event, pipelines: Sequence[str]) -> None:
         load_pipeline(name)
 
     def step(_: str) -> None:
-        if cancel.is_set():
+        if pipe.poll():
             raise Cancelled
 
     while True:
@@ -121,6 +129,9 @@ def _serve(pipe: Connection, cancel: Event, pipelines: Sequence[str]) -> None:
             folder = pipe.recv()
         except EOFError:
             return
+        if folder == _CANCEL:
+            continue
+        pipe.send(_STARTED)
         try:
             run_job(folder, step)
             pipe.send(None)
@@ -129,18 +140,7 @@ def _serve(pipe: Connection, cancel: Event, pipelines: Sequence[str]) -> None:
         except UsageError as error:
             pipe.send(Failure(str(error)))
         except Exception as error:  # the process boundary
-            (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
-            trace = "".join(traceback.format_tb(error.__traceback__))
-            pipe.send(
-                Failure(
-                    f"The pipeline raised {type(error).__name__}. See the job's error.txt.",
-                    trace,
-                )
-            )
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    if parent:
-        wait([parent.sentinel])
-        os._exit(1)
+            with contextlib.suppress(OSError):  # the fault may be a full disk
+                (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
+            reason = f"The pipeline raised {type(error).__name__}. See the job's error.txt."
+            pipe.send(Failure(reason, trace_of(error)))

@@ -1,26 +1,31 @@
 """Takes queued jobs to a worker, and their results to the outbox."""
 
+import errno
 import logging
+import os
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from sqlalchemy import select
 
 from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.worker.local import Cancelled, LocalWorker
+from dicomnode.workflow.disk import flush, free_gb
 from dicomnode.workflow.ledger import Ledger, job_folder
-from dicomnode.workflow.spool import flush
-from dicomnode.workflow.tables import JobRow, OutboxRow, StudyRow
+from dicomnode.workflow.outbox import entries_for
+from dicomnode.workflow.states import move
+from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
+_FULL_GB = 0.001
 
 
 def requeue_interrupted(ledger: Ledger) -> None:
     """At start-up: what was running when the node stopped runs again."""
     with ledger.transaction() as session:
-        for job in session.scalars(select(JobRow).filter_by(state="running")):
-            job.state = "queued"
+        for job in session.scalars(select(JobRow).filter_by(state="running")).all():
+            move(job, "queued")
 
 
 class Executor:
@@ -29,6 +34,7 @@ class Executor:
     def __init__(self, ledger: Ledger, worker: LocalWorker, stopping: threading.Event) -> None:
         self._ledger, self._worker, self._stopping = ledger, worker, stopping
         self._cancel = threading.Event()
+        self._job_id: int | None = None
         self._series_uids: list[str] = []
 
     def notice(self, series_uid: str) -> None:
@@ -36,59 +42,62 @@ class Executor:
         if series_uid in self._series_uids:
             self._cancel.set()
 
-    def sweep(self) -> None:
-        """Run queued jobs until there is none."""
-        while not self._stopping.is_set() and (claimed := self._claim()):
-            job_id, job = claimed
-            try:
-                self._execute(job_id, job)
-            except Exception:
-                self._end(job_id, "queued")  # for example a full disk; the next sweep tries again
-                raise
+    def sweep(self) -> bool:
+        """Run the next job, urgent ones first. True if there was one."""
+        if self._job_id:  # the last sweep raised, for example on a full disk
+            self._end(lambda row: move(row, "queued"))
+        if job := self._claim():
+            self._execute(job)
+        return job is not None
 
-    def _claim(self) -> tuple[int, Job] | None:
+    def _claim(self) -> Job | None:
         with self._ledger.transaction() as session:
             ready = select(JobRow).filter_by(state="queued").join(StudyRow).where(StudyRow.planned)
-            row = session.scalars(ready.order_by(JobRow.id).limit(1)).first()
+            row = session.scalars(ready.order_by(JobRow.urgent.desc(), JobRow.id).limit(1)).first()
             if row is None:
                 return None
-            row.state, self._series_uids = "running", row.series_uids
+            move(row, "running")
             self._cancel.clear()
-            return row.id, Job.model_validate_json(row.description)
+            self._series_uids = row.series_uids
+            job = Job.model_validate_json(row.description)
+        self._job_id = row.id
+        return job
 
-    def _execute(self, job_id: int, job: Job) -> None:
-        folder = self._ledger.data_dir / job_folder(job_id)
-        job.lay_out(folder, self._ledger.data_dir)
+    def _execute(self, job: Job) -> None:
+        assert self._job_id
+        root, results = self._ledger.data_dir, job_folder(self._job_id) / RESULT
+        folder = root / results.parent
+        job.lay_out(folder, root)
         try:
             failure = self._worker.run(folder, self._cancel, self._stopping)
         except Cancelled:
-            self._end(job_id, "queued")
+            self._end(lambda row: move(row, "queued"))
             return
+        if failure and free_gb(root) < _FULL_GB:  # no fault of the job's
+            shutil.rmtree(folder)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         shutil.rmtree(folder / "input")
         if failure:
-            log.error("Job %d failed. %s\n%s", job_id, failure.reason, failure.trace)
-            self._end(job_id, "failed", failure.reason)
+            fields = {"job": self._job_id, "trace": failure.trace}
+            log.error("Job %d: %s", self._job_id, failure.reason, extra=fields)
+            self._end(lambda row: move(row, "failed", failure.reason))
             return
-        for path in (*(folder / RESULT).rglob("*"), folder / RESULT, folder, folder.parent):
+        for path in (*(root / results).rglob("*"), root / results, folder, folder.parent, root):
             flush(path)
-        result = read_result(folder / RESULT)
-        self._end(job_id, "waiting", result["reason"], result["status"], result["objects"])
+        result = read_result(root / results)
+        files = [results / name for name in result["objects"]]
 
-    def _end(
-        self,
-        job_id: int,
-        state: str,
-        reason: str | None = None,
-        outcome: str | None = None,
-        objects: Sequence[str] = (),
-    ) -> None:
-        """The objects enter the outbox in the transaction that ends the job, so they exist once."""
+        def finish(row: JobRow) -> None:
+            """The objects enter the outbox in the transaction that ends the job, and so once."""
+            row.outcome, row.refusal = result["status"], result["reason"]
+            row.outbox = entries_for(root, files, row.send_to)
+            move(row, "waiting", row.refusal)
+
+        self._end(finish)
+
+    def _end(self, change: Callable[[JobRow], None]) -> None:
         with self._ledger.transaction() as session:
-            row = session.get_one(JobRow, job_id)
-            if row.state == "superseded":
-                shutil.rmtree(self._ledger.data_dir / job_folder(job_id), ignore_errors=True)
-            if row.state != "running":
-                return
-            row.state, row.reason, row.outcome = state, reason, outcome
-            files = [str(job_folder(job_id) / RESULT / name) for name in objects]
-            row.outbox = [OutboxRow(peer=peer, file=file) for peer in row.send_to for file in files]
+            row = session.get_one(JobRow, self._job_id)
+            if row.state == "running":  # or else it was superseded or withdrawn meanwhile
+                change(row)
+        self._job_id = None

@@ -2,17 +2,15 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import URL, Select, create_engine, event, exists, or_, select
+from sqlalchemy import URL, Connection, create_engine, event, inspect
 from sqlalchemy.orm import Session
 
 from dicomnode.errors import UsageError
-from dicomnode.workflow.tables import JobRow, OutboxRow, StudyRow
+from dicomnode.workflow.tables import JobRow
 
 _FILE = "ledger.sqlite"
 
@@ -31,17 +29,30 @@ class Ledger:
             URL.create("sqlite", database=str(data_dir / _FILE)),
             connect_args={"timeout": 60},
             hide_parameters=True,
+            max_overflow=-1,
         )
         self._turn = threading.Lock()  # SQLite's own waiting is by sleeps of growing length
         event.listen(self.engine, "connect", _prepare)
-        event.listen(
-            self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE")
-        )
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One writer at a time. What it wrote is on disk when the block ends."""
+        with self._turn, self.engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
-        """One writer at a time. What it wrote is on disk when the block ends."""
-        with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
+        """As `writing`, with rows as objects."""
+        with self.writing() as connection, Session(connection, expire_on_commit=False) as session:
+            yield session
+            session.flush()
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """One moment's view, which holds up no writer."""
+        with Session(self.engine, autoflush=False) as session:
+            session.connection().exec_driver_sql("BEGIN")
             yield session
 
     def migrate(self) -> None:
@@ -50,7 +61,7 @@ class Ledger:
 
         settings = config.Config()
         settings.set_main_option("script_location", "dicomnode.workflow:migrations")
-        with self.engine.begin() as connection:
+        with self.writing() as connection:
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
@@ -60,47 +71,18 @@ class Ledger:
                 ) from None
 
 
-def _read(data_dir: Path, query: Select[Any]) -> Sequence[Any]:
-    """Rows from outside the node, which may be running, starting, or never have run."""
-    if not (data_dir / _FILE).exists():
-        return []
+@contextmanager
+def existing_ledger(data_dir: Path) -> Iterator[Ledger | None]:
+    """The ledger of a node that may be running or starting; None if none has run."""
+    try:
+        exists = (data_dir / _FILE).exists()
+    except PermissionError:
+        raise UsageError(f"{data_dir} is private. Run this as the node's own user.") from None
     ledger = Ledger(data_dir)
     try:
-        with ledger.transaction() as session:
-            ready = ledger.engine.dialect.has_table(session.connection(), JobRow.__tablename__)
-            return session.scalars(query).all() if ready else []
+        yield ledger if exists and inspect(ledger.engine).has_table(JobRow.__tablename__) else None
     finally:
         ledger.engine.dispose()
-
-
-def nothing_left(data_dir: Path) -> bool:
-    """Whether the node has finished with all that it has received."""
-    work = or_(
-        exists().where(~StudyRow.planned),
-        exists().where(JobRow.state.in_(["waiting", "queued", "running"])),
-        exists().where(OutboxRow.state == "pending"),
-    )
-    return not any(_read(data_dir, select(work)))
-
-
-def list_jobs(data_dir: Path) -> list[dict[str, Any]]:
-    """Every job, oldest first."""
-    jobs = _read(data_dir, select(JobRow).order_by(JobRow.id))
-    return [
-        {
-            "id": job.id,
-            "pipeline": job.pipeline,
-            "state": job.state,
-            "reason": job.reason,
-            "created": datetime.fromtimestamp(job.created_at)
-            .astimezone()
-            .isoformat(timespec="seconds"),
-            "study_uid": job.study_uid,
-            "series_uids": job.series_uids,
-            "folder": str(data_dir / job_folder(job.id)),
-        }
-        for job in jobs
-    ]
 
 
 def _prepare(connection: sqlite3.Connection, _: object) -> None:

@@ -1,9 +1,7 @@
 """The running node: its parts, started and stopped in order."""
 
-import fcntl
 import logging
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,18 +11,32 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from dicomnode.config import Config
 from dicomnode.errors import UsageError
+from dicomnode.imaging.samples import check_codecs
+from dicomnode.logs import log_fault
 from dicomnode.network.listener import Listener
 from dicomnode.worker.local import LocalWorker
 from dicomnode.workflow.delivery import Courier, flag_unknown_peers
+from dicomnode.workflow.disk import only_node_in
 from dicomnode.workflow.execution import Executor, requeue_interrupted
+from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.retention import Janitor
+from dicomnode.workflow.retraction import Retractor
 from dicomnode.workflow.routing import Router
-from dicomnode.workflow.scheduling import Planner
+from dicomnode.workflow.scheduling import Planner, Timekeeper
 from dicomnode.workflow.spool import Spool
 
 log = logging.getLogger(__name__)
+Sweep = Callable[[], bool | None]
+"""One step of work. It is called again at once if it returns True."""
 _SWEEP_SECONDS = 0.25
 _PAUSE_AFTER_FAULT_SECONDS = 5
+
+
+def check_peers(config: Config, file: Path) -> None:
+    """A node without peers could never be reached."""
+    if not config.peers:
+        raise UsageError(f"{file}: peers: Add a [peers.NAME] table; only listed peers may connect.")
 
 
 @contextmanager
@@ -33,86 +45,57 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
     node, stopping = config.node, threading.Event()
     with ExitStack() as parts:
         router = Router(config, file)
-        if not config.peers:
-            raise UsageError(
-                f"{file}: peers: Add a [peers.NAME] table; only listed peers may connect."
-            )
-        parts.enter_context(_only_node_in(node.data_dir, file))
+        check_peers(config, file)
+        parts.enter_context(only_node_in(node.data_dir, file))
+        executors = []
         ledger = Ledger(node.data_dir)
         parts.callback(ledger.engine.dispose)
-        ledger.migrate()
-        spool = Spool(ledger)
-        destinations = {name: peer for name, peer in config.peers.items() if peer.port}
-        requeue_interrupted(ledger)
-        flag_unknown_peers(ledger, destinations)
-        executors = []
-        for _ in range(config.workers.count):
-            pipelines = [route.pipeline for route in config.routes]
-            worker = LocalWorker(
-                pipelines, config.workers.timeout_seconds, config.workers.memory_gb
-            )
+        pipelines, limits = [route.pipeline for route in config.routes], config.workers
+        for _ in range(limits.count):
+            worker = LocalWorker(pipelines, limits.timeout_seconds, limits.memory_gb)
             parts.callback(worker.close)
             executors.append(Executor(ledger, worker, stopping))
+        check_codecs()
+        ledger.migrate()
+        spool = Spool(ledger, node.ae_title)
+        requeue_interrupted(ledger)
+        flag_unknown_peers(ledger, config.destinations)
 
-        def store(data: bytes, calling: str, called: str) -> None:
-            if image := spool.store(data, calling, called):
-                for executor in executors:
-                    executor.notice(image.series_uid)
+        def notice(series_uid: str) -> None:
+            for executor in executors:
+                executor.notice(series_uid)
 
-        couriers = [Courier(ledger, node.ae_title, *named) for named in destinations.items()]
-        sweeps = [
+        listener = Listener(node, config.peers.values(), lambda peer: Intake(spool, peer, notice))
+        couriers = [Courier(ledger, node.ae_title, *one) for one in config.destinations.items()]
+        sweeps: list[Sweep] = [
             Planner(node, ledger, spool, router).sweep,
+            Timekeeper(node, ledger, spool).sweep,
+            Retractor(ledger).sweep,
+            Janitor(config, ledger, spool).sweep,
             *(executor.sweep for executor in executors),
             *(courier.sweep for courier in couriers),
         ]
         parts.callback(_schedule(sweeps, stopping).shutdown)
         for courier in couriers:
             parts.callback(courier.close)
+        parts.callback(listener.close)
         parts.callback(stopping.set)
-        parts.callback(Listener(node, config.peers.values(), store).close)
         log.info("%s is listening on %s:%d.", node.ae_title, node.host, node.port)
         yield
+    log.info("%s has stopped.", node.ae_title)
 
 
-@contextmanager
-def _only_node_in(data_dir: Path, file: Path) -> Iterator[None]:
-    try:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (data_dir / "lock").open("w")
-    except OSError as error:
-        raise UsageError(
-            f"{file}: node.data_dir: {data_dir}: {error.strerror}. Choose a folder you can write."
-        ) from None
-    with lock:
+def _schedule(sweeps: list[Sweep], stopping: threading.Event) -> BackgroundScheduler:
+    def guarded(sweep: Sweep) -> None:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"Another node is using {data_dir}. Stop it, or change node.data_dir."
-            ) from None
-        yield
-
-
-def _schedule(sweeps: list[Callable[[], None]], stopping: threading.Event) -> BackgroundScheduler:
-    def guarded(sweep: Callable[[], None]) -> None:
-        try:
-            if not stopping.is_set():
-                sweep()
-        except (
-            Exception
-        ) as error:  # a thread's boundary; the text is left out, as it may quote a header
-            trace = "".join(traceback.format_tb(error.__traceback__))
-            log.error(
-                "%s raised %s.\n%s",
-                sweep.__qualname__,
-                getattr(error, "strerror", None) or type(error).__name__,
-                trace,
-            )
+            while not stopping.is_set() and sweep():
+                pass
+        except Exception as error:  # a thread's boundary
+            log_fault(sweep.__qualname__, error)
             stopping.wait(_PAUSE_AFTER_FAULT_SECONDS)
 
-    logging.getLogger("apscheduler").setLevel(
-        logging.ERROR
-    )  # a sweep that outlasts its interval is normal
+    # A sweep that outlasts its interval is normal.
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)
     scheduler = BackgroundScheduler(
         executors={"default": ThreadPoolExecutor(len(sweeps))}, timezone="UTC"
     )

@@ -1,25 +1,20 @@
-"""When jobs are made, replaced, started and released."""
+"""When studies are planned, and when a job's wait is over."""
 
 import logging
-import shutil
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from datetime import datetime
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from dicomnode.config import NodeSettings
 from dicomnode.errors import Refusal
-from dicomnode.imaging.instances import read_instance
 from dicomnode.imaging.series import stacks_of
-from dicomnode.results.result import Predecessor
-from dicomnode.worker.planning import Plan
-from dicomnode.workflow.delivery import settle
-from dicomnode.workflow.ledger import Ledger, job_folder
+from dicomnode.logs import log_fault
+from dicomnode.workflow.holds import Contents
+from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.reconciling import reconcile
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.states import dispatch, move
 from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
@@ -31,113 +26,81 @@ class Planner:
 
     def __init__(self, node: NodeSettings, ledger: Ledger, spool: Spool, router: Router) -> None:
         self._node, self._ledger, self._spool, self._router = node, ledger, spool, router
-        self._started_at = time.time()
 
-    def sweep(self) -> None:
-        """Plan the studies that have settled, and move on the jobs whose wait is over."""
+    def sweep(self) -> bool:
+        """Plan the study that has been settled for longest. True if there was one."""
         settled_before = time.time() - min(_SETTLE_SECONDS, self._node.quiet_seconds)
-        with self._ledger.transaction() as session:
-            due = (
+        with self._ledger.reading() as session:
+            study = session.scalars(
                 select(StudyRow)
                 .filter_by(planned=False)
                 .where(StudyRow.last_image_at <= settled_before)
-            )
-            studies = session.scalars(due).all()
-        for study in studies:
+                .order_by(StudyRow.last_image_at)
+                .limit(1)
+            ).first()
+        if study:
             self._plan(study.uid, study.last_image_at)
-        with self._ledger.transaction() as session:
-            for job in session.scalars(select(JobRow).filter_by(state="waiting")):
-                self._end_wait(job)
+        return study is not None
 
     def _plan(self, study_uid: str, last_image_at: float) -> None:
-        plans, fault = [], None
+        contents, plans, fault = Contents([], []), [], None
         try:
-            plans = self._router.plans(stacks_of(self._spool.images_of(study_uid)))
+            contents = self._spool.contents(study_uid)
+            plans = self._router.plans(stacks_of(contents.images))
         except Refusal as refusal:
             fault = f"A file of this study in the spool {refusal}. Send the study again."
         except Exception as error:  # one study's headers must not stop the others
+            log_fault("Planning", error)
             fault = f"Planning raised {type(error).__name__}. Run `dicomnode route` on the study."
         with self._ledger.transaction() as session:
             study = session.get_one(StudyRow, study_uid)
             if study.last_image_at != last_image_at:
                 return
             study.planned = True
-            self._reconcile(session, study, [plan for plan in plans if plan.job])
+            reconcile(session, study, plans, contents, self._ledger.data_dir)
             if fault:
-                log.error("A study could not be planned. %s", fault)
-                session.add(JobRow(study=study, state="failed", reason=fault))
+                session.add(job := JobRow(study=study, state=""))
+                session.flush()
+                move(job, "failed", fault)
             elif not any(plan.job for plan in plans):
                 log.info("No route takes a study that arrived. `dicomnode route` says why.")
 
-    def _reconcile(self, session: Session, study: StudyRow, plans: Sequence[Plan]) -> None:
-        rows = session.scalars(
-            select(JobRow).filter_by(study_uid=study.uid).order_by(JobRow.id)
-        ).all()
-        wanted: dict[str, list[Plan]] = defaultdict(list)
-        for plan in plans:
-            assert plan.job
-            wanted[plan.job.identity].append(plan)
-        lineages = {key for plan in plans for key in plan.lineage}
-        for row in rows:
-            is_void = row.state == "failed" and row.outcome is None
-            is_unsent = row.state in ("waiting", "queued", "running")
-            if row.state == "superseded":
-                continue
-            if row.identity in wanted and not is_void:
-                row.incomplete = any(plan.incomplete for plan in wanted.pop(row.identity))
-            elif is_void or is_unsent or lineages & set(row.lineage):
-                self._supersede(row)
-        for same in wanted.values():
-            row = self._new_job(study, same, rows)
-            session.add(row)
-            session.flush()
-            log.info("Job %d (%s) is queued.", row.id, row.pipeline)
 
-    def _new_job(self, study: StudyRow, plans: Sequence[Plan], earlier: Sequence[JobRow]) -> JobRow:
-        """One job for all the routes that ask for the same work."""
-        assert plans[0].job
-        job = plans[0].job.relative_to(self._ledger.data_dir)
-        lineage = {key for plan in plans for key in plan.lineage}
-        job.predecessor = self._predecessor([row for row in earlier if lineage & set(row.lineage)])
-        return JobRow(
-            study=study,
-            pipeline=job.pipeline,
-            identity=job.identity,
-            description=job.model_dump_json(),
-            series_uids=list(dict.fromkeys(stack.series_uid for stack in plans[0].taken)),
-            lineage=sorted(lineage),
-            incomplete=any(plan.incomplete for plan in plans),
-            send_to=list(dict.fromkeys(peer for plan in plans for peer in plan.route.send_to)),
-            state="queued",
-        )
+class Timekeeper:
+    """Moves waiting jobs on. Its deadlines follow from the ledger, so they survive a restart."""
 
-    def _supersede(self, row: JobRow) -> None:
-        log.info("Job %d is superseded.", row.id)
-        if row.outcome and not any(item.offered for item in row.outbox):
-            shutil.rmtree(self._ledger.data_dir / job_folder(row.id), ignore_errors=True)
-        row.state, row.reason = "superseded", "More images of the study arrived."
-        for item in row.outbox:
-            if item.state == "pending":
-                item.state = "dropped"
+    def __init__(self, node: NodeSettings, ledger: Ledger, spool: Spool) -> None:
+        self._node, self._ledger, self._spool = node, ledger, spool
+        self._started_at = time.time()
 
-    def _predecessor(self, rows: Sequence[JobRow]) -> Predecessor | None:
-        """The newest superseded result among these that a peer may hold."""
-        for row in reversed(rows):
-            sent = [item for item in row.outbox if item.offered]
-            if row.state == "superseded" and sent:
-                created = f"{datetime.fromtimestamp(row.created_at):%Y-%m-%d %H:%M:%S}"
-                report = next((item.file for item in sent if item.file.endswith("sr.dcm")), None)
-                if report is None or not (self._ledger.data_dir / report).exists():
-                    return Predecessor(created=created)
-                instance = read_instance(self._ledger.data_dir / report)
-                return Predecessor(created=created, report_uids=(instance.series_uid, instance.uid))
-        return None
+    def sweep(self) -> None:
+        """Move on each job whose study has been silent for long enough."""
+        waiting = select(JobRow).filter_by(state="waiting").join(StudyRow).where(StudyRow.planned)
+        with self._ledger.reading() as session:
+            if not any(self._is_due(job, False) for job in session.scalars(waiting).all()):
+                return
+        transfers = self._spool.transfers()
+        with self._ledger.transaction() as session:
+            for job in session.scalars(waiting).all():
+                is_open = job.study_uid in transfers.open
+                if job.study_uid not in transfers.mid_object and self._is_due(job, is_open):
+                    _end_wait(job)
 
-    def _end_wait(self, job: JobRow) -> None:
+    def _is_due(self, job: JobRow, is_open: bool) -> bool:
         # While the node was down, a sender's silence said nothing about its series.
         silence = time.time() - max(job.study.last_heard_at, self._started_at)
-        needed = max(self._node.quiet_seconds, self._node.gather_seconds if job.incomplete else 0)
-        if job.study.planned and silence >= needed:
-            job.state = "sending" if job.outcome == "ok" else "refused"
-            log.info("Job %d is %s.", job.id, job.state)
-            settle(job)
+        expects_more = job.is_draft or job.incomplete or is_open
+        gather_seconds = self._node.gather_seconds if expects_more else 0
+        return silence >= max(self._node.quiet_seconds, gather_seconds)
+
+
+def _end_wait(job: JobRow) -> None:
+    if job.is_draft:
+        job.incomplete = False  # it has had its wait
+        move(job, "queued")
+    elif job.review and (job.outcome == "ok" or job.outbox):
+        move(
+            job, "held", f"It waits for review: release or withdraw it. {job.refusal or ''}".strip()
+        )
+    else:
+        dispatch(job)

@@ -1,99 +1,162 @@
 """Received objects on disk, byte for byte as they came."""
 
+import contextlib
 import hashlib
-import os
 import shutil
+import threading
 import time
-import uuid
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Connection, Exists, delete, exists, select, update
 from sqlalchemy.dialects.sqlite import insert
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import aliased
 
+from dicomnode.errors import Refusal
 from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
+from dicomnode.workflow.disk import flush
+from dicomnode.workflow.holds import Arrival, Contents
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.tables import InstanceRow, JobRow, StudyRow
+from dicomnode.workflow.tables import AuditRow, InstanceRow, JobRow, StudyRow
 
+SET_ASIDE = "was set aside for another version"
 _ADD_INSTANCE = insert(InstanceRow).on_conflict_do_nothing()
+_TOUCH_STUDY = {
+    news: (add := insert(StudyRow)).on_conflict_do_update(
+        set_={column: add.excluded[column] for column in ("touched_at", *columns)}
+    )
+    for news, columns in {
+        "other": (),
+        "copy": ("last_heard_at",),
+        "image": ("last_heard_at", "last_image_at", "planned"),
+    }.items()
+}
 
 
-def flush(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+@dataclass(frozen=True)
+class Transfers:
+    """The studies that senders have not finished with."""
+
+    mid_object: set[str]
+    open: set[str]
+    """Those of the last object on each association that is still open."""
 
 
 class Spool:
     """Files lie at `spool/STUDY/CONTENT.dcm`. Both are hashes, so no header text is a path."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._root = ledger, ledger.data_dir
-        self._incoming = self._root / "spool" / "incoming"
-        shutil.rmtree(self._incoming, ignore_errors=True)  # never acknowledged
-        self._incoming.mkdir(parents=True)
+    def __init__(self, ledger: Ledger, title: str) -> None:
+        self._ledger, self._root, self._title = ledger, ledger.data_dir, title
+        self.incoming = self._root / "spool" / "incoming"
+        shutil.rmtree(self.incoming, ignore_errors=True)  # never acknowledged
+        self.incoming.mkdir(parents=True)
         flush(self._root)
+        self._lock = threading.Lock()
+        self._open: dict[Path, str | None] = {}
 
-    def store(self, data: bytes, calling: str, called: str) -> Instance | None:
-        """Put an object on disk and in the ledger. Returns it if it is an image that is new."""
-        partial = self._incoming / uuid.uuid4().hex
-        try:
-            partial.write_bytes(data)
-            instance = read_instance(partial)
-            file = Path("spool", _hash(instance.study_uid.encode()), f"{_hash(data)}.dcm")
-            flush(partial)
-            folder = (self._root / file).parent
+    def expect(self, partial: Path, study_uid: str | None) -> None:
+        """Note the file to which an association writes, and the study that it is sending."""
+        with self._lock:
+            self._open[partial] = study_uid
+
+    def forget(self, partial: Path) -> None:
+        """That association is over."""
+        with self._lock:
+            self._open.pop(partial, None)
+
+    def transfers(self) -> Transfers:
+        """What is arriving now."""
+        with self._lock:
+            studies = dict(self._open)
+        mid_object = set()
+        for partial in studies:
+            with contextlib.suppress(Refusal, ValueError):  # its header has not come, or it is over
+                mid_object.add(read_instance(partial).study_uid)
+        return Transfers(mid_object, {uid for uid in studies.values() if uid})
+
+    def add(self, instance: Instance, content: str, calling: str, audited: bool) -> bool:
+        """Move a flushed file in, and enter it in the ledger. True for an image that is new."""
+        self.expect(instance.path, instance.study_uid)
+        file = _study_folder(instance.study_uid) / f"{content[:32]}.dcm"
+        folder = self._root / file.parent
+        with self._lock:  # no other sender may count on the folder before its name is on disk
             if not folder.exists():
-                folder.mkdir(exist_ok=True)
+                folder.mkdir()
                 flush(folder.parent)
-            partial.replace(self._root / file)
-            flush(folder)
-        finally:
-            partial.unlink(missing_ok=True)
-        now, skipped = time.time(), why_skipped(instance)
+        instance.path.replace(folder / file.name)
+        flush(folder)
         row = {
             "file": str(file), "uid": instance.uid, "series_uid": instance.series_uid,
-            "study_uid": instance.study_uid, "calling": calling, "called": called,
-            "skipped": skipped, "received_at": now,
+            "study_uid": instance.study_uid, "calling": calling, "called": self._title,
+            "skipped": why_skipped(instance), "received_at": time.time(),
         }  # fmt: skip
-        with self._ledger.transaction() as session:
-            is_new = session.connection().execute(_ADD_INSTANCE, row).rowcount
-            if skipped:
-                return None
-            study = session.get(StudyRow, instance.study_uid) or StudyRow(uid=instance.study_uid)
-            session.add(study)
-            # Sending again is how a scanner retries.
-            if is_new or _has_failed_job(session, study.uid):
-                study.last_image_at, study.planned = now, False
-            study.last_heard_at = now
-        return instance if is_new else None
+        with self._ledger.writing() as connection:
+            if audited:
+                entry = {"event": "received", "actor": calling, "study_uid": instance.study_uid}
+                patient = {"patient_id": instance.tags.text("PatientID")}
+                connection.execute(insert(AuditRow), {**entry, **patient})
+            return _enter(connection, row)
 
-    def images_of(self, study_uid: str) -> list[Instance]:
-        """A study's images, each once, with the header that was sent last."""
-        with self._ledger.transaction() as session:
-            wanted = (
+    def contents(self, study_uid: str) -> Contents:
+        """A study's images."""
+        with self._ledger.reading() as session:
+            rows = session.scalars(
                 select(InstanceRow)
                 .filter_by(study_uid=study_uid, skipped=None)
-                .order_by(InstanceRow.id.desc())
-            )
-            rows = session.scalars(wanted).all()
-        images: list[Instance] = []
+                .order_by(InstanceRow.received_at.desc(), InstanceRow.id.desc())
+            ).all()
+            twin = aliased(InstanceRow)
+            elsewhere = session.execute(
+                select(InstanceRow.series_uid, twin.study_uid)
+                .where(InstanceRow.study_uid == study_uid, InstanceRow.skipped.is_(None))
+                .join(twin, twin.uid == InstanceRow.uid)
+                .where(twin.study_uid != study_uid)
+                .distinct()
+            ).all()
+        arrivals: list[Arrival] = []
         for row in rows:
-            instance = read_instance(self._root / row.file, like=images[-1] if images else None)
+            image = read_instance(
+                self._root / row.file, like=arrivals[-1].image if arrivals else None
+            )
             titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
-            images.append(replace(instance, name=row.uid, received=titles))
-        return without_copies(images, first_corrects=True)[0]
+            arrivals.append(Arrival(row.id, replace(image, name=row.uid, received=titles)))
+        versions, _ = without_copies([arrival.image for arrival in arrivals])
+        return Contents(arrivals, versions, [(series, study) for series, study in elsewhere])
+
+    @contextlib.contextmanager
+    def closed_to(self, study_uid: str) -> Iterator[Path | None]:
+        """A study's folder, which nothing enters during the block; None if it is being sent."""
+        with self._lock:
+            is_open = study_uid in self._open.values()
+            yield None if is_open else self._root / _study_folder(study_uid)
 
 
-def _has_failed_job(session: Session, study_uid: str) -> bool:
-    failed = select(JobRow.id).filter_by(study_uid=study_uid, state="failed", outcome=None)
-    return session.scalars(failed).first() is not None
+def _study_folder(study_uid: str) -> Path:
+    return Path("spool", hashlib.sha256(study_uid.encode()).hexdigest()[:32])
 
 
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _enter(connection: Connection, row: Mapping[str, object]) -> bool:
+    now, study_uid = row["received_at"], row["study_uid"]
+    is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
+    if not is_new:
+        same = InstanceRow.file == row["file"]
+        # A version that a person set aside, and that comes again, is a new question.
+        connection.execute(delete(InstanceRow).where(same, InstanceRow.skipped == SET_ASIDE))
+        is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
+        connection.execute(update(InstanceRow).where(same).values(received_at=now))
+    news = "other" if row["skipped"] else "image" if is_new else "copy"
+    if news == "copy" and connection.scalar(select(_is_stuck(study_uid))):
+        news = "image"  # sending again is how a scanner retries
+    times = dict.fromkeys(("last_image_at", "last_heard_at", "touched_at"), now)
+    connection.execute(_TOUCH_STUDY[news], {"uid": study_uid, "planned": news != "image", **times})
+    return is_new and not row["skipped"]
+
+
+def _is_stuck(study_uid: object) -> Exists:
+    return exists().where(
+        JobRow.study_uid == study_uid,
+        JobRow.state.in_(["failed", "held"]),
+        JobRow.outcome.is_(None),
+    )

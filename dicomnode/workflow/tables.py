@@ -1,16 +1,19 @@
 """The ledger's tables. Paths are relative to the data folder, and times are Unix seconds."""
 
 import time
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sqlalchemy import JSON, ForeignKey
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+NOTE = "rejection note"
+UNDER_WAY = ("waiting", "queued", "running")
 
 
 class Base(DeclarativeBase):
     """Any change here needs a migration."""
 
-    type_annotation_map: ClassVar = {list[str]: JSON}
+    type_annotation_map: ClassVar = {list[str]: JSON, dict[str, Any]: JSON}
 
 
 class InstanceRow(Base):
@@ -19,7 +22,7 @@ class InstanceRow(Base):
     __tablename__ = "instances"
     id: Mapped[int] = mapped_column(primary_key=True)
     file: Mapped[str] = mapped_column(unique=True)
-    uid: Mapped[str]
+    uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str]
     study_uid: Mapped[str] = mapped_column(index=True)
     calling: Mapped[str]
@@ -27,10 +30,11 @@ class InstanceRow(Base):
     skipped: Mapped[str | None]
     """Why no pipeline sees it."""
     received_at: Mapped[float]
+    """When it last came; `id` has the order in which objects first did."""
 
 
 class StudyRow(Base):
-    """A study with at least one image."""
+    """A study of which something was received."""
 
     __tablename__ = "studies"
     uid: Mapped[str] = mapped_column(primary_key=True)
@@ -39,10 +43,14 @@ class StudyRow(Base):
     """Copies count here too: a sender that starts again has not finished."""
     planned: Mapped[bool] = mapped_column(index=True)
     """Its jobs take account of every image."""
+    touched_at: Mapped[float | None] = mapped_column(index=True)
+    """When anything last happened to it. None once its files are deleted."""
+    accepted: Mapped[list[str]] = mapped_column(default=list)
+    """The keys of doubts that a person has overruled."""
 
 
 class JobRow(Base):
-    """A job. Once it has an `outcome`, it is `waiting` until its study has gone quiet."""
+    """A job. It can be `waiting` or `held` before it runs, and again once it has an `outcome`."""
 
     __tablename__ = "jobs"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -50,6 +58,9 @@ class JobRow(Base):
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
     pipeline: Mapped[str] = mapped_column(default="")
     identity: Mapped[str] = mapped_column(default="")
+    content: Mapped[str] = mapped_column(default="")
+    """A hash of its images' bytes, which `identity` names by UID only."""
+    image_count: Mapped[int] = mapped_column(default=0)
     description: Mapped[str] = mapped_column(default="", deferred=True)
     """The `Job`, as JSON."""
     series_uids: Mapped[list[str]] = mapped_column(default=list)
@@ -57,14 +68,39 @@ class JobRow(Base):
     """Jobs that share one of these keys answer the same question, so one replaces the other."""
     incomplete: Mapped[bool] = mapped_column(default=False)
     """Images are missing, so its result is kept back for longer."""
+    hold: Mapped[dict[str, Any] | None]
+    """The `Hold` that keeps it from running."""
+    review: Mapped[bool] = mapped_column(default=False)
+    urgent: Mapped[bool] = mapped_column(default=False)
     send_to: Mapped[list[str]] = mapped_column(default=list)
     state: Mapped[str] = mapped_column(index=True)
     outcome: Mapped[str | None]
     """`ok` or `refused`, once the worker is done."""
+    refusal: Mapped[str | None]
     reason: Mapped[str | None]
+    """Why it is in its state."""
+    take_back: Mapped[bool] = mapped_column(default=False, index=True)
+    """Its rejection notes are yet to be written."""
+    purged: Mapped[bool] = mapped_column(default=False)
+    """Retention has deleted its images."""
     created_at: Mapped[float] = mapped_column(default=time.time)
     study: Mapped[StudyRow] = relationship()
     outbox: Mapped[list["OutboxRow"]] = relationship(back_populates="job", order_by="OutboxRow.id")
+
+    @property
+    def is_draft(self) -> bool:
+        """It has not been queued yet, so later images rewrite it in place."""
+        return self.state in ("waiting", "held") and self.outcome is None
+
+    @property
+    def has_crashed(self) -> bool:
+        """It failed before there was a result."""
+        return self.state == "failed" and self.outcome is None
+
+    @property
+    def sent(self) -> list["OutboxRow"]:
+        """The results that a peer may hold."""
+        return [item for item in self.outbox if item.offers and item.kind != NOTE]
 
 
 class OutboxRow(Base):
@@ -75,10 +111,29 @@ class OutboxRow(Base):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     peer: Mapped[str]
     file: Mapped[str]
+    kind: Mapped[str]
+    """One of a peer's `objects`, or `NOTE`."""
+    uid: Mapped[str]
+    series_uid: Mapped[str]
     state: Mapped[str] = mapped_column(default="pending", index=True)
-    offered: Mapped[bool] = mapped_column(default=False)
-    """Sending began, so the peer may hold it whatever its answer was."""
+    offers: Mapped[int] = mapped_column(default=0)
+    """How often sending began and was not turned down, so that the peer may hold it."""
     attempts: Mapped[int] = mapped_column(default=0)
     next_try_at: Mapped[float] = mapped_column(default=0.0)
     note: Mapped[str | None]
     job: Mapped[JobRow] = relationship(back_populates="outbox")
+
+
+class AuditRow(Base):
+    """Something that happened to a study. These rows are only ever added."""
+
+    __tablename__ = "audit"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[float] = mapped_column(default=time.time)
+    event: Mapped[str]
+    actor: Mapped[str]
+    """`node`, a peer, or the user who ran a command."""
+    study_uid: Mapped[str] = mapped_column(index=True)
+    job_id: Mapped[int | None]
+    patient_id: Mapped[str | None]
+    detail: Mapped[str | None]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from dicomnode.workflow.ledger import list_jobs, nothing_left
+from dicomnode.workflow.status import list_jobs, nothing_left
 
 BIN = Path(sys.executable).parent
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,4 +1,4 @@
-"""Instances, studies, jobs and the outbox."""
+"""Instances, studies, jobs, the outbox and the audit trail."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,7 +12,7 @@ def upgrade() -> None:
         "instances",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("file", sa.String, nullable=False, unique=True),
-        sa.Column("uid", sa.String, nullable=False),
+        sa.Column("uid", sa.String, nullable=False, index=True),
         sa.Column("series_uid", sa.String, nullable=False),
         sa.Column("study_uid", sa.String, nullable=False, index=True),
         sa.Column("calling", sa.String, nullable=False),
@@ -26,6 +26,8 @@ def upgrade() -> None:
         sa.Column("last_image_at", sa.Double, nullable=False),
         sa.Column("last_heard_at", sa.Double, nullable=False),
         sa.Column("planned", sa.Boolean, nullable=False, index=True),
+        sa.Column("touched_at", sa.Double, index=True),
+        sa.Column("accepted", sa.JSON, nullable=False),
     )
     op.create_table(
         "jobs",
@@ -33,14 +35,22 @@ def upgrade() -> None:
         sa.Column("study_uid", sa.String, sa.ForeignKey("studies.uid"), nullable=False, index=True),
         sa.Column("pipeline", sa.String, nullable=False),
         sa.Column("identity", sa.String, nullable=False),
+        sa.Column("content", sa.String, nullable=False),
+        sa.Column("image_count", sa.Integer, nullable=False),
         sa.Column("description", sa.String, nullable=False),
         sa.Column("series_uids", sa.JSON, nullable=False),
         sa.Column("lineage", sa.JSON, nullable=False),
         sa.Column("incomplete", sa.Boolean, nullable=False),
+        sa.Column("hold", sa.JSON),
+        sa.Column("review", sa.Boolean, nullable=False),
+        sa.Column("urgent", sa.Boolean, nullable=False),
         sa.Column("send_to", sa.JSON, nullable=False),
         sa.Column("state", sa.String, nullable=False, index=True),
         sa.Column("outcome", sa.String),
+        sa.Column("refusal", sa.String),
         sa.Column("reason", sa.String),
+        sa.Column("take_back", sa.Boolean, nullable=False, index=True),
+        sa.Column("purged", sa.Boolean, nullable=False),
         sa.Column("created_at", sa.Double, nullable=False),
         sqlite_autoincrement=True,
     )
@@ -50,9 +60,23 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Integer, sa.ForeignKey("jobs.id"), nullable=False, index=True),
         sa.Column("peer", sa.String, nullable=False),
         sa.Column("file", sa.String, nullable=False),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("uid", sa.String, nullable=False),
+        sa.Column("series_uid", sa.String, nullable=False),
         sa.Column("state", sa.String, nullable=False, index=True),
-        sa.Column("offered", sa.Boolean, nullable=False),
+        sa.Column("offers", sa.Integer, nullable=False),
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("next_try_at", sa.Double, nullable=False),
         sa.Column("note", sa.String),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("event", sa.String, nullable=False),
+        sa.Column("actor", sa.String, nullable=False),
+        sa.Column("study_uid", sa.String, nullable=False, index=True),
+        sa.Column("job_id", sa.Integer),
+        sa.Column("patient_id", sa.String),
+        sa.Column("detail", sa.String),
     )

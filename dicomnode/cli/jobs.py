@@ -1,0 +1,96 @@
+"""`dicomnode jobs`, `audit`, `retry`, `release` and `withdraw`"""
+
+import getpass
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dicomnode.cli.terminal import DEFAULT_CONFIG, AsJson, ConfigFile, print_json, print_table, say
+
+_LARGEST_ID = 2**63 - 1
+JobId = Annotated[int, typer.Argument(min=1, max=_LARGEST_ID, help="As `dicomnode jobs` lists it.")]
+
+
+def jobs(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """List the node's jobs, with the reason for any that is held, refused, failed or waiting."""
+    from dicomnode.workflow.status import list_jobs
+
+    columns = ("id", "created", "pipeline", "state", "reason")
+    _show(list_jobs(_data_dir(config)), as_json, columns, "No jobs yet.")
+
+
+def audit(
+    config: ConfigFile = DEFAULT_CONFIG,
+    job: Annotated[
+        int | None, typer.Option(min=1, max=_LARGEST_ID, help="Only the study of this job.")
+    ] = None,
+    study: Annotated[str | None, typer.Option(help="Only this Study Instance UID.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who sent what, what became of it, and who acted. This lists patient IDs."""
+    from dicomnode.workflow.status import list_audit
+
+    columns = ("time", "event", "actor", "job", "patient_id", "detail")
+    _show(list_audit(_data_dir(config), job, study), as_json, columns, "Nothing is recorded.")
+
+
+def retry(job: JobId, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Send a job's results again, with the same UIDs; or run it again if it gave none."""
+    from dicomnode.workflow import actions
+
+    _act(config, job, as_json, actions.retry)
+
+
+def release(
+    job: JobId,
+    config: ConfigFile = DEFAULT_CONFIG,
+    keep: Annotated[
+        Literal["first", "last"],
+        typer.Option(help="Which version counts, of images that came twice with other content."),
+    ] = "last",
+    as_json: AsJson = False,
+) -> None:
+    """Send a result that waits for review, or run a job that is held."""
+    from dicomnode.workflow import actions
+
+    _act(config, job, as_json, lambda row, actor: actions.release(row, actor, keep))
+
+
+def withdraw(job: JobId, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """End a job: nothing more is sent, and peers are asked to reject what they have."""
+    from dicomnode.workflow import actions
+
+    _act(config, job, as_json, actions.withdraw)
+
+
+def _data_dir(config: Path) -> Path:
+    from dicomnode.config import load_config
+
+    return load_config(config).node.data_dir
+
+
+def _show(
+    rows: Sequence[Mapping[str, Any]], as_json: bool, columns: Sequence[str], if_none: str
+) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table([{key: row[key] for key in columns} for row in rows])
+    else:
+        say(if_none)
+
+
+def _act(config: Path, job_id: int, as_json: bool, action: Callable[[Any, str], None]) -> None:
+    from dicomnode.workflow.actions import act
+    from dicomnode.workflow.disk import is_in_use
+
+    data_dir = _data_dir(config)
+    job = act(data_dir, job_id, lambda row: action(row, getpass.getuser()))
+    if as_json:
+        print_json(job)
+        return
+    say(f"Job {job_id} is {job['state']}. {job['reason'] or ''}".strip())
+    if not is_in_use(data_dir):
+        say("The node is not running. It will carry on from here when it starts.")

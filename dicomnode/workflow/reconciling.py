@@ -1,0 +1,149 @@
+"""Brings a study's jobs into line with its plans."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dicomnode.results.result import Predecessor
+from dicomnode.worker.job import Job, digest
+from dicomnode.worker.planning import Plan
+from dicomnode.workflow.holds import Contents, Hold
+from dicomnode.workflow.states import move, retire
+from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
+
+_ENDED_BY_HAND = ("withdrawn", "rejected")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """One job for all the routes that ask for the same work."""
+
+    plans: Sequence[Plan]
+    job: Job
+    lineage: set[str]
+    series_uids: list[str]
+    image_uids: list[str]
+    content: str
+    hold: Hold | None
+
+    @property
+    def identity(self) -> str:
+        """A held job is a question about the work, not the work itself."""
+        return digest([self.job.identity, self.hold.reason]) if self.hold else self.job.identity
+
+    def is_met_by(self, row: JobRow) -> bool:
+        # A PACS seldom sends the same bytes twice, and the first ones are not there to compare.
+        is_same = row.identity == self.identity and (row.purged or row.content == self.content)
+        return is_same and not (row.has_crashed or row.is_draft)
+
+    def follows(self, row: JobRow) -> bool:
+        return not self.lineage.isdisjoint(row.lineage)
+
+
+def reconcile(
+    session: Session, study: StudyRow, plans: Sequence[Plan], contents: Contents, data_dir: Path
+) -> None:
+    """Keep the jobs that are still wanted, supersede those that are not, and add the rest."""
+    rows = session.scalars(select(JobRow).filter_by(study_uid=study.uid).order_by(JobRow.id)).all()
+    unclaimed = [row for row in rows if row.state != "superseded"]
+    same_work: dict[str, list[Plan]] = defaultdict(list)
+    for plan in plans:
+        if plan.job:
+            same_work[plan.job.identity].append(plan)
+    wanted = [_wanted(same, contents, study, unclaimed) for same in same_work.values()]
+    unmet = []
+    for one in wanted:
+        if row := next(filter(one.is_met_by, unclaimed), None):
+            unclaimed.remove(row)
+            row.incomplete = any(plan.incomplete for plan in one.plans)
+        else:
+            unmet.append(one)
+    targets = []
+    for one in unmet:
+        draft = next((row for row in unclaimed if row.is_draft and one.follows(row)), None)
+        if draft:
+            unclaimed.remove(draft)
+        targets.append(draft or JobRow(state=""))
+    for row in unclaimed:
+        if _is_outdated(row, wanted):
+            retire(row, "superseded", "The study's images have changed since.")
+    for one, row in zip(unmet, targets, strict=True):
+        predecessor = _predecessor([earlier for earlier in rows if one.follows(earlier)])
+        job = one.job.relative_to(data_dir).model_copy(update={"predecessor": predecessor})
+        session.add(row)
+        row.study = study
+        _fill(row, one, job)
+        session.flush()
+        move(row, *_first_state(one))
+
+
+def _wanted(
+    plans: Sequence[Plan], contents: Contents, study: StudyRow, rows: Sequence[JobRow]
+) -> _Wanted:
+    job = plans[0].job
+    assert job
+    lineage = {key for plan in plans for key in plan.lineage}
+    series_uids = list(dict.fromkeys(stack.series_uid for stack in plans[0].taken))
+    uids = [source.uid for sources in job.inputs.values() for source in sources]
+    earlier = [row for row in rows if lineage.intersection(row.lineage) and row.sent]
+    # Without the images of an earlier result, one stray slice would replace it.
+    unseen = {
+        f"replace {row.id}": f"This would replace job {row.id}, whose images have been deleted "
+        "here. Sending the whole study again settles that."
+        for row in earlier
+        if row.purged
+        and row.state not in _ENDED_BY_HAND
+        and sum(image.series_uid in row.series_uids for image in contents.images) < row.image_count
+    }
+    concerned = {*series_uids, *(uid for row in earlier for uid in row.series_uids)}
+    hold = contents.hold(concerned, study.accepted, unseen)
+    return _Wanted(plans, job, lineage, series_uids, uids, contents.fingerprint(uids), hold)
+
+
+def _is_outdated(row: JobRow, wanted: Sequence[_Wanted]) -> bool:
+    """A result that has left stands until a job that may run replaces it."""
+    if row.state in _ENDED_BY_HAND:
+        return False
+    if row.has_crashed or row.state in (*UNDER_WAY, "held"):
+        return True
+    is_unsent = not row.sent and any(item.state == "pending" for item in row.outbox)
+    return any(one.follows(row) and (is_unsent or not one.hold) for one in wanted)
+
+
+def _fill(row: JobRow, wanted: _Wanted, job: Job) -> None:
+    routes = [plan.route for plan in wanted.plans]
+    row.pipeline, row.description = job.pipeline, job.model_dump_json()
+    row.identity, row.content = wanted.identity, wanted.content
+    row.lineage, row.series_uids = sorted(wanted.lineage), wanted.series_uids
+    row.image_count = len(set(wanted.image_uids))
+    row.incomplete = any(plan.incomplete for plan in wanted.plans)
+    row.hold = wanted.hold.model_dump() if wanted.hold else None
+    row.review, row.urgent = any(r.review for r in routes), any(r.urgent for r in routes)
+    row.send_to = list(dict.fromkeys(peer for route in routes for peer in route.send_to))
+
+
+def _first_state(wanted: _Wanted) -> tuple[str, str | None]:
+    if wanted.hold:
+        return "held", wanted.hold.reason
+    if any(plan.gathering for plan in wanted.plans):
+        count = len(wanted.series_uids)
+        return (
+            "waiting",
+            f"More series are expected; {count} so far. {wanted.job.refusal or ''}".strip(),
+        )
+    return "queued", None
+
+
+def _predecessor(rows: Sequence[JobRow]) -> Predecessor | None:
+    """The newest result among these that is no longer valid, and that a peer may hold."""
+    for row in reversed(rows):
+        if row.state in ("superseded", "withdrawn") and row.sent:
+            reports = [(item.series_uid, item.uid) for item in row.sent if item.kind == "sr"]
+            created = f"{datetime.fromtimestamp(row.created_at):%Y-%m-%d %H:%M:%S}"
+            return Predecessor(created=created, report_uids=reports[0] if reports else None)
+    return None

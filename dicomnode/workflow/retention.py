@@ -1,0 +1,80 @@
+"""Deletes the files of finished studies, by age and when the disk runs low."""
+
+import logging
+import shutil
+import time
+
+from sqlalchemy import Select, delete, exists, or_, select
+
+from dicomnode.config import Config
+from dicomnode.workflow.disk import free_gb
+from dicomnode.workflow.ledger import Ledger, job_folder
+from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.states import NODE
+from dicomnode.workflow.tables import UNDER_WAY, AuditRow, InstanceRow, JobRow, OutboxRow, StudyRow
+
+log = logging.getLogger(__name__)
+
+
+def _finished(before: float) -> Select[str]:
+    """Studies left alone since then, of which nothing is undelivered or held; oldest first."""
+    unfinished = exists().where(
+        JobRow.study_uid == StudyRow.uid,
+        or_(
+            JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
+            JobRow.take_back,
+            JobRow.outbox.any(OutboxRow.state == "pending"),
+        ),
+    )
+    return (
+        select(StudyRow.uid)
+        .where(StudyRow.touched_at < before, StudyRow.planned, ~unfinished)
+        .order_by(StudyRow.touched_at)
+    )
+
+
+class Janitor:
+    """A job's row outlives its files, so a study that is sent again is not analysed again."""
+
+    def __init__(self, config: Config, ledger: Ledger, spool: Spool) -> None:
+        self._config, self._ledger, self._spool = config, ledger, spool
+        self._has_warned = False
+
+    def sweep(self) -> bool:
+        """Delete one study. True if one was due."""
+        node, retention = self._config.node, self._config.retention
+        is_low = free_gb(self._ledger.data_dir) < retention.min_free_gb
+        # However low the disk is, the rest of a study may still be on its way.
+        age = max(node.gather_seconds, node.quiet_seconds, 0 if is_low else retention.days * 86_400)
+        due = _finished(time.time() - age)
+        with self._ledger.reading() as session:
+            study_uids = session.scalars(due.limit(node.max_associations + 1)).all()
+        why = "The disk was low." if is_low else f"It was {retention.days:g} days old."
+        if any(self._delete(study_uid, due, why) for study_uid in study_uids):
+            return True
+        if is_low and not self._has_warned:
+            log.warning("Less than retention.min_free_gb is free, and nothing may be deleted yet.")
+        self._has_warned = is_low
+        return False
+
+    def _delete(self, study_uid: str, due: Select[str], why: str) -> bool:
+        """Files go before rows, since a full disk may have no room for the commit."""
+        with self._spool.closed_to(study_uid) as folder, self._ledger.transaction() as session:
+            if folder is None or session.scalar(due.where(StudyRow.uid == study_uid)) is None:
+                return False
+            jobs = session.scalars(select(JobRow).filter_by(study_uid=study_uid)).all()
+            gone = [self._ledger.data_dir / job_folder(j.id) for j in jobs if not _is_only_copy(j)]
+            for path in (folder, *gone):
+                shutil.rmtree(path, ignore_errors=True)
+            for job in jobs:
+                job.purged, job.description = True, ""
+            session.execute(delete(InstanceRow).filter_by(study_uid=study_uid))
+            session.get_one(StudyRow, study_uid).touched_at = None
+            session.add(AuditRow(event="deleted", actor=NODE, study_uid=study_uid, detail=why))
+        log.info("A finished study was deleted. %s", why)
+        return True
+
+
+def _is_only_copy(job: JobRow) -> bool:
+    """A result that went to no peer, as on a route without `send_to`."""
+    return job.state == "delivered" and not job.sent

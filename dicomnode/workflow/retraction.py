@@ -1,0 +1,58 @@
+"""Takes back results that were sent, and then superseded or withdrawn."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from sqlalchemy import exists, or_, select
+from sqlalchemy.orm import aliased
+
+from dicomnode.workflow.disk import flush
+from dicomnode.workflow.ledger import Ledger, job_folder
+from dicomnode.workflow.outbox import NOTE_ENDING, entries_for
+from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
+
+
+class Retractor:
+    """Writes a rejection note for each peer that may hold such a result."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._root = ledger, ledger.data_dir
+
+    def sweep(self) -> bool:
+        """Put one job's notes in the outbox. True if there was such a job."""
+        other = aliased(JobRow)
+        # A superseded result stays in view until its replacement is ready to leave.
+        busy = exists().where(other.study_uid == JobRow.study_uid, other.state.in_(UNDER_WAY))
+        due = (
+            select(JobRow)
+            .filter_by(take_back=True)
+            .join(StudyRow)
+            .where(or_(JobRow.state == "withdrawn", StudyRow.planned & ~busy))
+        )
+        held: dict[str, list[Path]] = defaultdict(list)
+        with self._ledger.reading() as session:
+            job = session.scalars(due.limit(1)).first()
+            if job is None:
+                return False
+            for item in job.sent:
+                held[item.peer].append(self._root / item.file)
+        notes = [
+            entry
+            for number, (peer, paths) in enumerate(held.items(), start=1)
+            if all(path.is_file() for path in paths)  # retention may have been here
+            for entry in entries_for(self._root, [self._write(job, number, paths)], [peer])
+        ]
+        with self._ledger.transaction() as session:
+            job = session.get_one(JobRow, job.id)
+            job.take_back = False
+            job.outbox.extend(notes)
+        return True
+
+    def _write(self, job: JobRow, number: int, paths: list[Path]) -> Path:
+        from dicomnode.results.rejection import write_rejection_note  # highdicom is slow to import
+
+        file = job_folder(job.id) / f"{number}_{NOTE_ENDING}"
+        write_rejection_note(self._root / file, paths, f"These results were {job.state}.")
+        flush(self._root / file)
+        flush(self._root / file.parent)
+        return file

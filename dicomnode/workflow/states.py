@@ -1,0 +1,57 @@
+"""Every change of a job's state, so that each is logged and audited."""
+
+import logging
+import time
+
+from sqlalchemy.orm import object_session
+
+from dicomnode.workflow.tables import AuditRow, JobRow
+
+log = logging.getLogger(__name__)
+NODE = "node"
+
+
+def audit(job: JobRow, event: str, detail: str | None = None, actor: str = NODE) -> None:
+    """Add to the audit trail, in the transaction that holds the job."""
+    session = object_session(job)
+    assert session
+    job.study.touched_at = time.time()
+    session.add(
+        AuditRow(event=event, actor=actor, study_uid=job.study_uid, job_id=job.id, detail=detail)
+    )
+
+
+def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) -> None:
+    """Set a job's state. The reason may quote a header, so it stays out of the log."""
+    is_news, job.state, job.reason = job.state != state, state, reason
+    if is_news:
+        audit(job, state, reason, actor)
+        level = logging.WARNING if state in ("failed", "held") else logging.INFO
+        fields = {"job": job.id, "pipeline": job.pipeline, "state": state}
+        log.log(level, "Job %d is %s.", job.id, state, extra=fields)
+
+
+def dispatch(job: JobRow, actor: str = NODE) -> None:
+    """Let a finished job's objects leave."""
+    move(job, "sending" if job.outcome == "ok" else "refused", job.refusal, actor)
+    settle(job)
+
+
+def settle(job: JobRow) -> None:
+    """Bring a job's state and reason into line with its outbox."""
+    notes = dict.fromkeys(f"{item.peer} {item.note}." for item in job.outbox if item.note)
+    states = {item.state for item in job.outbox}
+    if job.state == "sending":
+        ended = "failed" if "failed" in states else "delivered"
+        move(job, "sending" if "pending" in states else ended, " ".join(notes) or None)
+    elif job.state == "refused":
+        job.reason = " ".join([job.refusal or "", *notes])
+
+
+def retire(job: JobRow, state: str, reason: str, actor: str = NODE) -> None:
+    """End a job for good: what is unsent stays unsent, and what was sent is taken back."""
+    move(job, state, reason, actor)
+    job.take_back = bool(job.sent)
+    for item in job.outbox:
+        if item.state == "pending":
+            item.state = "dropped"
