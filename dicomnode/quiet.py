@@ -8,6 +8,7 @@ def silence_libraries() -> None:
     """pydicom, pynetdicom and highdicom quote names and IDs in their warnings and log lines."""
     for library in ("pydicom", "pynetdicom", "highdicom", "nibabel"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        logging.getLogger(library).propagate = False  # pydicom resets its level as it is imported
         warnings.filterwarnings("ignore", module=library)
     logging.getLogger("nibabel.global").disabled = True
     for advice in ('The string ".*" is unlikely', "Glyph .* missing"):
