@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint bench tools
+.PHONY: install demo test lint bench soak tools
 
 install: .venv/.installed
 
@@ -18,17 +18,23 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.installed-dev
+bench: .venv/.installed-dev tools
 	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
+	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
+
+soak: .venv/.installed-dev tools
+	$(BIN)/python -m benchmarks.load $(if $(INPUT),"$$INPUT")
+	$(BIN)/python -m benchmarks.faults
 
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:
-	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ]; then \
+	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ] \
+	  || [ ! -x /usr/bin/strace ]; then \
 	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
 	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
-	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc; } >/dev/null \
-	  || echo "dcmtk, dicom3tools and Orthanc could not be installed, so their tests will skip."; \
+	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc strace; } >/dev/null \
+	  || echo "dcmtk, dicom3tools, Orthanc and strace could not be installed, so their tests will skip."; \
 	fi
 
 $(BIN)/pip:

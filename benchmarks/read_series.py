@@ -52,8 +52,10 @@ def timed(reader: str, folder: Path) -> tuple[float, float]:
     return seconds, (peak - idle) / (SLICES * 512 * 512 * 2)
 
 
-def phantom_slice(folder: Path) -> Path:
-    """One 512 x 512 slice through the phantom's liver."""
+def source_slice(scans: Path | None, folder: Path) -> Path:
+    """The middle slice of some scans, or a 512 x 512 one through the phantom's liver."""
+    if images := find([scans], folder).images if scans else []:
+        return images[len(images) // 2].path
     from pipelines.liver_lesions.lab.phantom import abdomen
 
     grid = Grid.regular((1, 512, 512), [-200, -200, 20], np.diag([0.78, 0.78, 1])[::-1])
@@ -77,8 +79,7 @@ def make_series(source: Path, folder: Path, syntax: uid.UID) -> None:
 def main() -> None:
     """Print a line for each transfer syntax."""
     with tempfile.TemporaryDirectory() as name:
-        images = find([Path(sys.argv[1])], Path(name)).images if sys.argv[1:] else []
-        source = images[len(images) // 2].path if images else phantom_slice(Path(name))
+        source = source_slice(Path(sys.argv[1]) if sys.argv[1:] else None, Path(name))
         for syntax in (uid.ExplicitVRLittleEndian, uid.JPEGLSLossless):
             folder = Path(name, syntax)
             make_series(source, folder, syntax)

@@ -38,6 +38,7 @@ def start_node_log() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("dicomnode").setLevel(logging.INFO)
     threading.excepthook = lambda failed: log_fault("A thread", failed.exc_value or Exception())
 

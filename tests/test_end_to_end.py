@@ -19,13 +19,9 @@ from tests.support.scans import volume_in
 
 
 def test_a_real_liver_ct_comes_back_to_orthanc_under_the_shipped_routes(hcc, tmp_path):
-    node = Node(tmp_path)
-    shipped = (ROOT / "ae_config.toml").read_text()
-    node.config.write_text(
-        shipped.replace("11112", str(node.port)).replace("4242", str(node.pacs_port))
-    )
+    node = Node.shipped(tmp_path)
     with orthanc(tmp_path / "orthanc", node.pacs_port) as get, node.running():
-        assert node.send(hcc, calling="STORESCU", options=("-R", "-xt", "+sd"))
+        assert node.send(hcc, options=("-xt", "+sd"))
         assert [job["state"] for job in node.finish()] == ["delivered"]
         (study,) = json.loads(get("/studies?expand"))
         files = [get(f"/instances/{name}/file") for name in json.loads(get("/instances"))]

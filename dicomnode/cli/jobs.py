@@ -1,6 +1,5 @@
 """`dicomnode jobs`, `audit`, `retry`, `release` and `withdraw`"""
 
-import getpass
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -83,11 +82,13 @@ def _show(
 
 
 def _act(config: Path, job_id: int, as_json: bool, action: Callable[[Any, str], None]) -> None:
+    import psutil
+
     from dicomnode.workflow.actions import act
     from dicomnode.workflow.disk import is_in_use
 
     data_dir = _data_dir(config)
-    job = act(data_dir, job_id, lambda row: action(row, getpass.getuser()))
+    job = act(data_dir, job_id, lambda row: action(row, psutil.Process().username()))
     if as_json:
         print_json(job)
         return

@@ -67,7 +67,7 @@ class Listener:
         self, node: NodeSettings, peers: Iterable[Peer], inbox_for: Callable[[str], Inbox]
     ) -> None:
         self._node, self._peers, self._inbox_for = node, list(peers), inbox_for
-        self._entity = new_entity(node.ae_title)
+        self._entity, self._is_closed = new_entity(node.ae_title), False
         # Its own limit counts every connection, so health checks would use it up.
         self._entity.maximum_associations = 2 * _MOST_CONNECTIONS
         self._entity.add_supported_context(VERIFICATION)
@@ -95,11 +95,14 @@ class Listener:
     def close(self) -> None:
         """Stop listening, end open associations, and wait for an image that is being stored."""
         BaseServer.shutdown(self._server)  # pynetdicom's own would wait for the associations
+        self._is_closed = True
         hang_up(self._entity)
         self._server.server_close()
 
     def _admit(self, event: evt.Event) -> None:
         association = event.assoc
+        if self._is_closed:  # it connected at the last moment
+            hang_up(self._entity)
         connection = cast(Connection, association.dul.socket)
         caller = Caller(association.requestor.address, connection.calling, connection.called)
         peers = admit(caller, self._node, self._peers, self.open_associations)

@@ -29,7 +29,8 @@ _Context = tuple[uid.UID, uid.UID]
 class Answer:
     """What came of sending one object. `note` ends a sentence about the peer."""
 
-    verdict: Literal["stored", "later", "never"]
+    verdict: Literal["stored", "later", "away", "never"]
+    """It is "away" if there was no association, so that no other object would fare better."""
     note: str | None = None
 
 
@@ -42,7 +43,7 @@ def send(
 ) -> Iterator[Answer]:
     """Send files in order, on as few associations as will do, with an answer for each.
 
-    It ends after the first "later", or when `may_send`, asked just before each file, says no.
+    It ends after "later" or "away", or when `may_send`, asked just before each file, says no.
     """
     for batch in _batches(paths, peer):
         try:
@@ -55,7 +56,7 @@ def send(
                     if answer.verdict == "later":
                         return
         except Unreachable as error:
-            yield Answer("later", str(error))
+            yield Answer("away", str(error))
             return
 
 

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from pydicom.filereader import data_element_generator
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.pdu_primitives import P_DATA
 
 from dicomnode.errors import Refusal
@@ -41,8 +42,8 @@ class Inbox(Protocol):
     def keep(self) -> str | None:
         """Return once the file is safe, with what is wrong with it, if anything."""
 
-    def discard(self) -> None:
-        """Drop what was written since the last file."""
+    def prepare(self) -> None:
+        """Get ready for another file, dropping any part of one. The sender is busy meanwhile."""
 
     def close(self) -> None:
         """The association is over."""
@@ -154,8 +155,6 @@ class StorageProvider(DIMSEServiceProvider):
             request.status, request.why = _CANNOT_UNDERSTAND, str(refusal)
         except Exception as error:  # the boundary: the sender must keep its copy and try later
             request.status, request.why = _OUT_OF_RESOURCES, f"can't be stored: {cause_of(error)}"
-        if request.status != _SUCCESS:
-            self._inbox.discard()
 
     def _answer(self, request: _Request) -> None:
         if request.status != _SUCCESS:
@@ -170,7 +169,10 @@ class StorageProvider(DIMSEServiceProvider):
         response = store_response(
             request.sop_class, request.instance, request.message_id, request.status, request.why
         )
-        self.dul.send_pdu(_primitive(request.context_id, b"\3" + response))
+        assert self.dul.socket
+        self.dul.socket.send(P_DATA_TF(_primitive(request.context_id, b"\3" + response)).encode())
+        if self._inbox:
+            self._inbox.prepare()
 
 
 def _primitive(context_id: int, fragment: bytes) -> P_DATA:

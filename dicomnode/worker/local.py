@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from dicomnode.errors import UsageError
-from dicomnode.logs import trace_of
+from dicomnode.logs import start_node_log, trace_of
 from dicomnode.quiet import silence_libraries
 from dicomnode.worker.children import end_with_parent
 
@@ -114,6 +114,7 @@ def _serve(pipe: Connection, pipelines: Sequence[str]) -> None:
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
     silence_libraries()
+    start_node_log()
     from dicomnode.worker.discovery import load_pipeline
     from dicomnode.worker.runner import run_job
 

@@ -1,11 +1,13 @@
 """Empties the outbox, trying again for as long as a peer is away."""
 
 import logging
+import math
 import time
 from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, or_, select
+from sqlalchemy.orm import Session
 
 from dicomnode.config import Peer
 from dicomnode.network.entity import hang_up, new_entity
@@ -17,6 +19,16 @@ from dicomnode.workflow.tables import NOTE, JobRow, OutboxRow, StudyRow
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE_SECONDS = 30
+_MAY_LEAVE = JobRow.state.in_(["sending", "refused"]) & StudyRow.planned
+_DUE = (
+    select(OutboxRow)
+    .filter_by(peer=bindparam("peer"), state="pending")
+    .join(JobRow)
+    .join(StudyRow)
+    .where(or_(_MAY_LEAVE, OutboxRow.kind == NOTE), OutboxRow.next_try_at <= bindparam("now"))
+    .order_by(JobRow.urgent.desc(), OutboxRow.id)
+)
+_NEXT = _DUE.limit(1)
 
 
 def flag_unknown_peers(ledger: Ledger, known: Collection[str]) -> None:
@@ -33,10 +45,11 @@ class Courier:
 
     def __init__(self, ledger: Ledger, title: str, name: str, peer: Peer) -> None:
         self._ledger, self._name, self._peer = ledger, name, peer
-        self._entity = new_entity(title)
+        self._entity, self._is_closed = new_entity(title), False
 
     def close(self) -> None:
         """Break off a transfer. What was not answered for stays in the outbox."""
+        self._is_closed = True
         hang_up(self._entity)
 
     def sweep(self) -> bool:
@@ -49,23 +62,15 @@ class Courier:
         answers = send(self._entity, self._peer, list(ids), lambda path: self._offer(ids[path]))
         for answer, item_id in zip(answers, ids.values(), strict=False):
             self._record(item_id, answer)
-        return answer is not None and answer.verdict != "later"
+        return answer is not None and answer.verdict in ("stored", "never")
 
     def _next(self) -> dict[Path, int]:
-        may_leave = JobRow.state.in_(["sending", "refused"]) & StudyRow.planned
-        due = (
-            select(OutboxRow)
-            .filter_by(peer=self._name, state="pending")
-            .join(JobRow)
-            .join(StudyRow)
-            .where(or_(may_leave, OutboxRow.kind == NOTE), OutboxRow.next_try_at <= time.time())
-            .order_by(JobRow.urgent.desc(), OutboxRow.id)
-        )
+        due = {"peer": self._name, "now": time.time()}
         with self._ledger.transaction() as session:
-            first = session.scalars(due.limit(1)).first()
+            first = session.scalars(_NEXT, due).first()
             if first is None:
                 return {}
-            items = session.scalars(due.where(OutboxRow.job_id == first.job_id)).all()
+            items = session.scalars(_DUE.where(OutboxRow.job_id == first.job_id), due).all()
             for item in items:
                 if not is_wanted(item, self._peer):
                     item.state, item.note = "dropped", None
@@ -76,19 +81,17 @@ class Courier:
         """Note that an object is about to leave, unless its job was ended meanwhile."""
         with self._ledger.transaction() as session:
             item = session.get_one(OutboxRow, item_id)
-            item.offers += item.state == "pending"
-            return item.state == "pending"
+            may_leave = item.state == "pending" and not self._is_closed
+            item.offers += may_leave
+            return may_leave
 
     def _record(self, item_id: int, answer: Answer, was_offered: bool = True) -> None:
         with self._ledger.transaction() as session:
             item = session.get_one(OutboxRow, item_id)
             is_news, item.note = item.note != answer.note, answer.note
             item.attempts += 1
-            if answer.verdict == "later":
-                pause = min(2 ** min(item.attempts - 1, 10), _LONGEST_PAUSE_SECONDS)
-                for other in item.job.outbox:  # the SEG must arrive before the SR that cites it
-                    if other.peer == self._name:
-                        other.next_try_at = time.time() + pause
+            if answer.verdict in ("later", "away"):
+                self._put_off(session, item, whole_peer=answer.verdict == "away")
             elif answer.verdict == "never":
                 item.state, item.offers = "failed", item.offers - was_offered
             else:
@@ -98,3 +101,14 @@ class Courier:
                 fields = {"job": item.job_id, "peer": self._name}
                 log.warning("Job %d: %s %s.", *fields.values(), answer.note, extra=fields)
             settle(item.job)
+
+    def _put_off(self, session: Session, item: OutboxRow, whole_peer: bool) -> None:
+        """A job's objects wait together, as the SEG must arrive before the SR that cites it."""
+        pause = min(2 ** min(item.attempts - 1, 10), _LONGEST_PAUSE_SECONDS)
+        next_try_at = time.time() + pause
+        others = _DUE if whole_peer else _DUE.where(OutboxRow.job_id == item.job_id)
+        waiting = session.scalars(others, {"peer": self._name, "now": math.inf}).all()
+        for other in waiting:
+            other.next_try_at, other.note = next_try_at, item.note
+        for job in {other.job for other in waiting}:
+            settle(job)

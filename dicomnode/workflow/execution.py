@@ -19,6 +19,14 @@ from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 _FULL_GB = 0.001
+_NEXT = (
+    select(JobRow)
+    .filter_by(state="queued")
+    .join(StudyRow)
+    .where(StudyRow.planned)
+    .order_by(JobRow.urgent.desc(), JobRow.id)
+    .limit(1)
+)
 
 
 def requeue_interrupted(ledger: Ledger) -> None:
@@ -52,8 +60,7 @@ class Executor:
 
     def _claim(self) -> Job | None:
         with self._ledger.transaction() as session:
-            ready = select(JobRow).filter_by(state="queued").join(StudyRow).where(StudyRow.planned)
-            row = session.scalars(ready.order_by(JobRow.urgent.desc(), JobRow.id).limit(1)).first()
+            row = session.scalars(_NEXT).first()
             if row is None:
                 return None
             move(row, "running")

@@ -27,10 +27,11 @@ class Intake:
 
     def write(self, data: bytes | memoryview) -> None:
         """Take the next bytes of a file."""
-        if self._file is None:
+        self._file = self._file or self._path.open("wb")
+        if self._file.tell() == 0:
             if not has_room(self._spool.incoming):
                 raise OSError(errno.ENOSPC, "the disk is nearly full")
-            self._file, self._hash = self._path.open("wb"), hashlib.sha256()
+            self._hash = hashlib.sha256()
             if self._last is None:
                 self._spool.expect(self._path, None)
         self._file.write(data)
@@ -40,6 +41,8 @@ class Intake:
     def keep(self) -> str | None:
         """Return once the file is on disk and in the ledger, with its damage if it has any."""
         assert self._file
+        # This starts the write to disk, which then overlaps reading the header.
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         instance = read_instance(self._path, like=self._last)
         _check_uids(instance)
         os.fsync(self._file.fileno())
@@ -52,8 +55,13 @@ class Intake:
         self._audited.add(whose)
         return instance.damage
 
-    def discard(self) -> None:
-        """Drop what was written since the last file."""
+    def prepare(self) -> None:
+        """Create the next file while the sender reads it, which can save a millisecond."""
+        self._discard()
+        with contextlib.suppress(OSError):  # `write` tries again, and its error is answered
+            self._file = self._path.open("wb")
+
+    def _discard(self) -> None:
         file, self._file = self._file, None
         with contextlib.suppress(OSError):  # closing fails again where writing has
             if file:
@@ -63,7 +71,7 @@ class Intake:
 
     def close(self) -> None:
         """The association is over."""
-        self.discard()
+        self._discard()
         self._spool.forget(self._path)
 
 

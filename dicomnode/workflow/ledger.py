@@ -3,13 +3,16 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
 from dicomnode.errors import UsageError
+from dicomnode.logs import cause_of
 from dicomnode.workflow.tables import JobRow
 
 _FILE = "ledger.sqlite"
@@ -34,12 +37,23 @@ class Ledger:
         self._turn = threading.Lock()  # SQLite's own waiting is by sleeps of growing length
         event.listen(self.engine, "connect", _prepare)
 
+    @cached_property
+    def _writer(self) -> Connection:
+        """Kept, since SQLite drops a connection's cache whenever another one has written."""
+        return self.engine.connect()
+
+    def close(self) -> None:
+        """Let go of the database."""
+        if "_writer" in vars(self):
+            self._writer.close()
+        self.engine.dispose()
+
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One writer at a time. What it wrote is on disk when the block ends."""
-        with self._turn, self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+        with self._turn, self._writer.begin():
+            self._writer.exec_driver_sql("BEGIN IMMEDIATE")
+            yield self._writer
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -79,10 +93,20 @@ def existing_ledger(data_dir: Path) -> Iterator[Ledger | None]:
     except PermissionError:
         raise UsageError(f"{data_dir} is private. Run this as the node's own user.") from None
     ledger = Ledger(data_dir)
-    try:
+    with closing(ledger), explained(data_dir):
         yield ledger if exists and inspect(ledger.engine).has_table(JobRow.__tablename__) else None
-    finally:
-        ledger.engine.dispose()
+
+
+@contextmanager
+def explained(data_dir: Path) -> Iterator[None]:
+    """A full disk or a damaged ledger is for a person to mend, and no fault of the program."""
+    try:
+        yield
+    except (DatabaseError, OSError) as error:
+        raise UsageError(
+            f"{data_dir} can't be used: {cause_of(error)}. Check the room on its disk, its owner, "
+            f"and that {_FILE} is sound."
+        ) from None
 
 
 def _prepare(connection: sqlite3.Connection, _: object) -> None:

@@ -19,7 +19,7 @@ from dicomnode.workflow.delivery import Courier, flag_unknown_peers
 from dicomnode.workflow.disk import only_node_in
 from dicomnode.workflow.execution import Executor, requeue_interrupted
 from dicomnode.workflow.intake import Intake
-from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.ledger import Ledger, explained
 from dicomnode.workflow.retention import Janitor
 from dicomnode.workflow.retraction import Retractor
 from dicomnode.workflow.routing import Router
@@ -49,17 +49,18 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
         parts.enter_context(only_node_in(node.data_dir, file))
         executors = []
         ledger = Ledger(node.data_dir)
-        parts.callback(ledger.engine.dispose)
+        parts.callback(ledger.close)
         pipelines, limits = [route.pipeline for route in config.routes], config.workers
         for _ in range(limits.count):
             worker = LocalWorker(pipelines, limits.timeout_seconds, limits.memory_gb)
             parts.callback(worker.close)
             executors.append(Executor(ledger, worker, stopping))
         check_codecs()
-        ledger.migrate()
-        spool = Spool(ledger, node.ae_title)
-        requeue_interrupted(ledger)
-        flag_unknown_peers(ledger, config.destinations)
+        with explained(node.data_dir):
+            ledger.migrate()
+            spool = Spool(ledger, node.ae_title)
+            requeue_interrupted(ledger)
+            flag_unknown_peers(ledger, config.destinations)
 
         def notice(series_uid: str) -> None:
             for executor in executors:

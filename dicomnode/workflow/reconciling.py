@@ -34,7 +34,9 @@ class _Wanted:
     @property
     def identity(self) -> str:
         """A held job is a question about the work, not the work itself."""
-        return digest([self.job.identity, self.hold.reason]) if self.hold else self.job.identity
+        return (
+            digest([self.job.identity, self.hold.model_dump()]) if self.hold else self.job.identity
+        )
 
     def is_met_by(self, row: JobRow) -> bool:
         # A PACS seldom sends the same bytes twice, and the first ones are not there to compare.
@@ -71,7 +73,8 @@ def reconcile(
         targets.append(draft or JobRow(state=""))
     for row in unclaimed:
         if _is_outdated(row, wanted):
-            retire(row, "superseded", "The study's images have changed since.")
+            why = "It is no longer needed." if row.is_draft else "The study's images have changed."
+            retire(row, "superseded", why)
     for one, row in zip(unmet, targets, strict=True):
         predecessor = _predecessor([earlier for earlier in rows if one.follows(earlier)])
         job = one.job.relative_to(data_dir).model_copy(update={"predecessor": predecessor})

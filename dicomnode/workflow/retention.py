@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 
-from sqlalchemy import Select, delete, exists, or_, select
+from sqlalchemy import bindparam, delete, exists, or_, select
 
 from dicomnode.config import Config
 from dicomnode.workflow.disk import free_gb
@@ -14,23 +14,20 @@ from dicomnode.workflow.states import NODE
 from dicomnode.workflow.tables import UNDER_WAY, AuditRow, InstanceRow, JobRow, OutboxRow, StudyRow
 
 log = logging.getLogger(__name__)
-
-
-def _finished(before: float) -> Select[str]:
-    """Studies left alone since then, of which nothing is undelivered or held; oldest first."""
-    unfinished = exists().where(
-        JobRow.study_uid == StudyRow.uid,
-        or_(
-            JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
-            JobRow.take_back,
-            JobRow.outbox.any(OutboxRow.state == "pending"),
-        ),
-    )
-    return (
-        select(StudyRow.uid)
-        .where(StudyRow.touched_at < before, StudyRow.planned, ~unfinished)
-        .order_by(StudyRow.touched_at)
-    )
+_UNFINISHED = exists().where(
+    JobRow.study_uid == StudyRow.uid,
+    or_(
+        JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
+        JobRow.take_back,
+        JobRow.outbox.any(OutboxRow.state == "pending"),
+    ),
+)
+_DUE = (
+    select(StudyRow.uid)
+    .where(StudyRow.touched_at < bindparam("before"), StudyRow.planned, ~_UNFINISHED)
+    .order_by(StudyRow.touched_at)
+    .limit(bindparam("count"))
+)
 
 
 class Janitor:
@@ -46,9 +43,10 @@ class Janitor:
         is_low = free_gb(self._ledger.data_dir) < retention.min_free_gb
         # However low the disk is, the rest of a study may still be on its way.
         age = max(node.gather_seconds, node.quiet_seconds, 0 if is_low else retention.days * 86_400)
-        due = _finished(time.time() - age)
+        # Each open association can keep one study back.
+        due = {"before": time.time() - age, "count": node.max_associations + 1}
         with self._ledger.reading() as session:
-            study_uids = session.scalars(due.limit(node.max_associations + 1)).all()
+            study_uids = session.scalars(_DUE, due).all()
         why = "The disk was low." if is_low else f"It was {retention.days:g} days old."
         if any(self._delete(study_uid, due, why) for study_uid in study_uids):
             return True
@@ -57,10 +55,10 @@ class Janitor:
         self._has_warned = is_low
         return False
 
-    def _delete(self, study_uid: str, due: Select[str], why: str) -> bool:
+    def _delete(self, study_uid: str, due: dict[str, float], why: str) -> bool:
         """Files go before rows, since a full disk may have no room for the commit."""
         with self._spool.closed_to(study_uid) as folder, self._ledger.transaction() as session:
-            if folder is None or session.scalar(due.where(StudyRow.uid == study_uid)) is None:
+            if folder is None or study_uid not in session.scalars(_DUE, due).all():
                 return False
             jobs = session.scalars(select(JobRow).filter_by(study_uid=study_uid)).all()
             gone = [self._ledger.data_dir / job_folder(j.id) for j in jobs if not _is_only_copy(j)]

@@ -11,6 +11,17 @@ from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.outbox import NOTE_ENDING, entries_for
 from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
 
+_other = aliased(JobRow)
+# A superseded result stays in view until its replacement is ready to leave.
+_BUSY = exists().where(_other.study_uid == JobRow.study_uid, _other.state.in_(UNDER_WAY))
+_NEXT = (
+    select(JobRow)
+    .filter_by(take_back=True)
+    .join(StudyRow)
+    .where(or_(JobRow.state == "withdrawn", StudyRow.planned & ~_BUSY))
+    .limit(1)
+)
+
 
 class Retractor:
     """Writes a rejection note for each peer that may hold such a result."""
@@ -20,18 +31,9 @@ class Retractor:
 
     def sweep(self) -> bool:
         """Put one job's notes in the outbox. True if there was such a job."""
-        other = aliased(JobRow)
-        # A superseded result stays in view until its replacement is ready to leave.
-        busy = exists().where(other.study_uid == JobRow.study_uid, other.state.in_(UNDER_WAY))
-        due = (
-            select(JobRow)
-            .filter_by(take_back=True)
-            .join(StudyRow)
-            .where(or_(JobRow.state == "withdrawn", StudyRow.planned & ~busy))
-        )
         held: dict[str, list[Path]] = defaultdict(list)
         with self._ledger.reading() as session:
-            job = session.scalars(due.limit(1)).first()
+            job = session.scalars(_NEXT).first()
             if job is None:
                 return False
             for item in job.sent:

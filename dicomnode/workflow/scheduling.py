@@ -3,7 +3,8 @@
 import logging
 import time
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import contains_eager
 
 from dicomnode.config import NodeSettings
 from dicomnode.errors import Refusal
@@ -19,6 +20,20 @@ from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 _SETTLE_SECONDS = 2.0
+_NEXT = (
+    select(StudyRow)
+    .filter_by(planned=False)
+    .where(StudyRow.last_image_at <= bindparam("before"))
+    .order_by(StudyRow.last_image_at)
+    .limit(1)
+)
+_WAITING = (
+    select(JobRow)
+    .filter_by(state="waiting")
+    .join(StudyRow)
+    .where(StudyRow.planned)
+    .options(contains_eager(JobRow.study))
+)
 
 
 class Planner:
@@ -31,13 +46,7 @@ class Planner:
         """Plan the study that has been settled for longest. True if there was one."""
         settled_before = time.time() - min(_SETTLE_SECONDS, self._node.quiet_seconds)
         with self._ledger.reading() as session:
-            study = session.scalars(
-                select(StudyRow)
-                .filter_by(planned=False)
-                .where(StudyRow.last_image_at <= settled_before)
-                .order_by(StudyRow.last_image_at)
-                .limit(1)
-            ).first()
+            study = session.scalars(_NEXT, {"before": settled_before}).first()
         if study:
             self._plan(study.uid, study.last_image_at)
         return study is not None
@@ -75,13 +84,12 @@ class Timekeeper:
 
     def sweep(self) -> None:
         """Move on each job whose study has been silent for long enough."""
-        waiting = select(JobRow).filter_by(state="waiting").join(StudyRow).where(StudyRow.planned)
         with self._ledger.reading() as session:
-            if not any(self._is_due(job, False) for job in session.scalars(waiting).all()):
+            if not any(self._is_due(job, False) for job in session.scalars(_WAITING).all()):
                 return
         transfers = self._spool.transfers()
         with self._ledger.transaction() as session:
-            for job in session.scalars(waiting).all():
+            for job in session.scalars(_WAITING).all():
                 is_open = job.study_uid in transfers.open
                 if job.study_uid not in transfers.mid_object and self._is_due(job, is_open):
                     _end_wait(job)

@@ -1,236 +1,198 @@
-"""From received images to a PACS, through waits, restarts and faults."""
+"""When a series counts as whole, and what comes of it."""
 
 import json
 import time
+from pathlib import Path
 
 import psutil
-from pydicom import dcmread
+from pydicom import dcmread, uid
 
 from dicomnode.sdk import Volume
-from tests.support.programs import Node, dicomnode, storescp, until, validator_errors
-from tests.support.scans import edit, ids_of, lopsided, series, upright
+from tests.support.programs import Node, modalities, stored, storescp, until, validator_errors
+from tests.support.scans import encode, ids_of, lopsided, series, upright
+from tests.support.wire import associated, send_most_of
+
+RESULT = ["SEG", "SR", "OT", "DOC"]
 
 
-def modalities(pacs):
-    return sorted(dcmread(path).Modality for path in pacs.iterdir())
+def result_of(job):
+    return json.loads(Path(job["folder"], "result", "result.json").read_text())
 
 
-def test_a_series_is_analysed_once_and_its_results_never(tmp_path):
-    node = Node(tmp_path, 'pipeline = "bright"\nmatch = { CallingAETitle = "scanner" }')
-    paths = series(tmp_path / "in", PatientName="Secret^Patient", PatientID="Secret")
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running() as process:
-        assert node.send(*paths)
-        node.finish()
-        assert node.send(*paths, *pacs.iterdir())
-        node.finish()
-        (job,) = json.loads(dicomnode("jobs", "--json", "--config", node.config).stdout)
-        with open(f"/proc/{process.pid}/maps") as maps:  # noqa: PTH123
-            assert "libtorch" not in maps.read()
+def sources_of(seg):
+    return len(seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence)
+
+
+def outlasts_the_quiet(condition):
+    """Whether something holds for twice the quiet period."""
+    end = time.monotonic() + 2
+    until(lambda: time.monotonic() > end or not condition())
+    return condition()
+
+
+def test_copies_in_any_syntax_and_its_own_results_start_nothing(site, tmp_path):
+    paths = series(tmp_path)
+    assert site.send(*paths)
+    site.finish()
+    results = [one.filename for one in stored(site.pacs, paths[0])]
+    encode(paths[:6], uid.JPEGLSLossless)
+    assert site.send(*paths, *results, options=["-xt"])
+    site.finish()
+    jobs = json.loads(site.command("jobs", "--json").stdout)
+    (job,) = (job for job in jobs if job["study_uid"] == dcmread(paths[0]).StudyInstanceUID)
     assert (job["pipeline"], job["state"], job["reason"]) == ("bright", "delivered", None)
-    assert modalities(pacs) == ["DOC", "OT", "SEG", "SR"]
-    assert len(node.spooled()) == 16
-    assert process.returncode == 0
-    assert "Secret" not in node.log.read_text()
+    assert modalities(site.pacs, paths[0]) == RESULT
+    assert not any("libtorch" in m.path for m in psutil.Process(site.process.pid).memory_maps())
 
 
-def test_a_hole_is_waited_for_and_a_late_end_supersedes(tmp_path):
-    node, paths = Node(tmp_path), series(tmp_path / "in")
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
-        assert node.send(*paths[:4], *paths[5:10])
-        until(lambda: node.states() == ["waiting"])
-        assert "Slices are missing" in node.jobs()[0]["reason"]
-        assert node.send(paths[4])
-        node.finish()
-        assert node.send(*paths[10:])
-        node.finish()
-    assert node.states() == ["superseded", "superseded", "delivered"]
-    first, second = sorted(
-        pacs.glob("SR*"), key=lambda path: "PredecessorDocumentsSequence" in dcmread(path)
+def test_the_log_is_structured_and_only_the_audit_trail_names_the_patient(site, tmp_path):
+    dark = Volume(lopsided().array // 10, upright())
+    tags = dict.fromkeys(("PatientName", "PatientID", "AccessionNumber"), "Secret")
+    whole = series(tmp_path / "whole", **tags)
+    thick = series(tmp_path / "thick", dark, SeriesDescription="Secret", SliceThickness=9, **tags)
+    assert site.send(*whole, *thick)
+    (job,) = site.finish(whole[0])
+    assert {"job": job["id"], "state": "delivered"}.items() <= next(
+        line for line in reversed(site.logged()) if line.get("job") == job["id"]
+    ).items()
+    assert "Secret" not in site.log.read_text()
+    assert job["study_uid"] not in site.log.read_text()
+    first, *later = json.loads(site.command("audit", "--job", job["id"], "--json").stdout)
+    assert (first["event"], first["actor"], first["patient_id"]) == (
+        "received",
+        "SCANNER",
+        "Secret",
     )
-    cited = (
-        dcmread(second)
-        .PredecessorDocumentsSequence[0]
-        .ReferencedSeriesSequence[0]
-        .ReferencedSOPSequence[0]
-    )
-    assert cited.ReferencedSOPInstanceUID == dcmread(first).SOPInstanceUID
-    assert dcmread(second).SeriesDescription.startswith("REPLACEMENT")
-    assert validator_errors(second) == []
+    events = ["queued", "running", "waiting", "sending", *["sent"] * 4, "delivered"]
+    assert [entry["event"] for entry in later] == events
 
 
-def test_work_overlaps_the_quiet_period_and_an_unsent_result_stays_unsent(tmp_path):
-    node, paths = Node(tmp_path, quiet=3600), series(tmp_path / "in")
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs:
-        with node.running():
-            assert node.send(*paths[:8])
-            until((node.data / "jobs" / "1" / "result").exists)
-            until(lambda: node.states() == ["waiting"])
-            assert node.send(*paths[8:])
-        node.config.write_text(node.config.read_text().replace("3600", "1"))
-        with node.running():
-            node.finish()
-    assert node.states() == ["superseded", "delivered"]
-    (seg,) = map(dcmread, pacs.glob("SG*"))
-    assert len(seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence) == 12
-    assert "REPLACEMENT" not in seg.SeriesDescription
+def test_a_hole_is_waited_for_and_a_late_end_replaces_and_rejects_the_result(site, tmp_path):
+    paths = series(tmp_path)
+    assert site.send(*paths[:4], *paths[5:10])
+    until(lambda: site.states(paths[0]) == ["waiting"])
+    assert "Slices are missing" in site.jobs(paths[0])[0]["reason"]
+    assert site.send(paths[4])
+    site.finish()
+    assert site.send(*paths[10:])
+    jobs = site.finish(paths[0])
+    assert [job["state"] for job in jobs] == ["superseded", "superseded", "delivered"]
+    assert [len(job["to_delete"]) for job in jobs] == [0, 1, 0]
+    assert [sources_of(seg) for seg in stored(site.pacs, paths[0], "SEG")] == [10, 12]
+    first, second = stored(site.pacs, paths[0], "SR")
+    cited = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
+    assert cited.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+    assert second.SeriesDescription.startswith("REPLACEMENT")
+    assert validator_errors(second.filename) == []
+    (note,) = stored(site.pacs, paths[0], "KO")
+    rejected = [
+        i.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for i in note.ContentSequence[1:]
+    ]
+    assert rejected == [one.SOPInstanceUID for one in stored(site.pacs, paths[0])[:4]]
 
 
-def test_two_series_make_one_job(tmp_path):
-    node = Node(tmp_path, 'pipeline = "pair"\nmatch = { SeriesDescription = "after" }')
-    after = series(tmp_path / "after", SeriesDescription="after")
-    before = series(
-        tmp_path / "before",
-        Volume(lopsided().array - 75, upright()),
-        SeriesDescription="before",
-        **ids_of(after[0]),
-    )
-    with storescp(tmp_path / "pacs", node.pacs_port), node.running():
-        assert node.send(*after)
-        assert "'before'" in until(lambda: node.jobs() and node.jobs()[0]["reason"])
-        assert node.send(*before)
-        job = node.finish()[-1]
-    result = json.loads(
-        (node.data / "jobs" / str(job["id"]) / "result" / "result.json").read_text()
-    )
-    assert (job["state"], len(result["series_uids"])) == ("delivered", 2)
-    assert result["findings"][0]["measurements"] == {"gain_hu": 75}
+def test_an_association_for_each_image_makes_one_result(site, tmp_path):
+    paths = series(tmp_path, lopsided(upright(6)))
+    with associated(site) as association:  # so that a slow test machine is no late sender
+        association.send_c_store(paths[0])
+        assert all(site.send(path) for path in paths[1:])
+    site.finish()
+    assert [sources_of(seg) for seg in stored(site.pacs, paths[0], "SEG")] == [6]
 
 
-def test_refusals_keep_the_images_and_tell_the_pacs_unless_of_a_scout(tmp_path):
-    node = Node(tmp_path, gather=2)
-    dark = series(tmp_path / "dark", Volume(lopsided().array // 10, upright()))
-    scout = series(tmp_path / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[:1]
-    holed = series(tmp_path / "holed")
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
-        assert node.send(*dark, *scout, *holed[:5], *holed[6:])
-        jobs = node.finish()
-    assert [job["state"] for job in jobs] == ["refused"] * 3
-    for reason in ("Nothing is bright", "scout", "Slices are missing"):
-        assert any(reason in job["reason"] for job in jobs)
-    assert modalities(pacs) == ["OT", "OT"]
-    assert [error for path in pacs.iterdir() for error in validator_errors(path)] == []
-    assert len(node.spooled()) == 24
+def test_an_open_transfer_or_a_sender_that_starts_again_keeps_the_result_back(site, tmp_path):
+    paths = series(tmp_path)
 
+    def is_waiting():
+        return site.states(paths[0]) == ["waiting"]
 
-def test_kill_9_while_working_and_with_the_pacs_down_loses_nothing(tmp_path):
-    node = Node(tmp_path)
-    with node.running() as process:
-        assert node.send(*series(tmp_path / "in"))
-        until(lambda: node.states() == ["running"])
-        children = psutil.Process(process.pid).children()
-        process.kill()
-    until(
-        lambda: (
-            not any(
-                child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children
+    with associated(site) as second:
+        with associated(site) as first:
+            assert all(first.send_c_store(path).Status == 0 for path in paths[:7])
+            until(is_waiting)
+            assert outlasts_the_quiet(is_waiting)
+            send_the_rest = send_most_of(second, paths[6])
+        assert outlasts_the_quiet(is_waiting)
+        send_the_rest()
+    with associated(site) as third:
+        other = series(tmp_path / "other", SeriesNumber=9)[0]
+        # Each copy is followed by another study's image, so only the copies hold the result.
+        assert outlasts_the_quiet(
+            lambda: (
+                all(third.send_c_store(p).Status == 0 for p in (paths[0], other)) and is_waiting()
             )
         )
+    assert [job["state"] for job in site.finish(paths[0])] == ["delivered"]
+
+
+def test_two_series_make_one_job(site, tmp_path):
+    after = series(tmp_path / "after", SeriesDescription="pair after")
+    darker = Volume(lopsided().array - 75, upright())
+    before = series(
+        tmp_path / "before", darker, SeriesDescription="pair before", **ids_of(after[0])
     )
-    with node.running() as process:
-        until(lambda: node.jobs()[0]["reason"] == "pacs does not answer.")
-        made = {
-            dcmread(path).SOPInstanceUID
-            for path in (node.data / "jobs" / "1" / "result").glob("*.dcm")
-        }
-        process.kill()
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
-        node.finish()
-    assert node.states() == ["delivered"]
-    assert {dcmread(path).SOPInstanceUID for path in pacs.iterdir()} == made
+    assert site.send(*after)
+    assert "'before'" in until(lambda: site.jobs(after[0]) and site.jobs(after[0])[0]["reason"])
+    assert site.send(*before)
+    job = site.finish(after[0])[-1]
+    assert (job["state"], len(job["series_uids"])) == ("delivered", 2)
+    assert result_of(job)["findings"][0]["measurements"] == {"gain_hu": 75}
 
 
-def test_a_pacs_that_lacks_a_class_gets_the_rest_and_the_job_says_so(tmp_path):
-    (tmp_path / "scp.cfg").write_text(
-        "[[TransferSyntaxes]]\n[Implicit]\nTransferSyntax1 = LittleEndianImplicit\n"
-        "[[PresentationContexts]]\n[Some]\n"
-        "PresentationContext1 = SecondaryCaptureImageStorage\\Implicit\n"
-        "[[Profiles]]\n[Old]\nPresentationContexts = Some\n"
-    )
-    node = Node(tmp_path)
-    with (
-        storescp(tmp_path / "pacs", node.pacs_port, "-xf", tmp_path / "scp.cfg", "Old") as pacs,
-        node.running(),
-    ):
-        assert node.send(*series(tmp_path / "in"))
-        (job,) = node.finish()
-    assert job["state"] == "failed"
-    assert "pacs does not accept Segmentation Storage" in job["reason"]
-    assert modalities(pacs) == ["OT"]
-
-
-def test_a_misbehaving_worker_fails_one_job_only(tmp_path):
-    node = Node(
-        tmp_path, 'pipeline = "unruly"', extra="[workers]\ntimeout_seconds = 20\nmemory_gb = 0.9"
-    )
-    reasons = {
-        "RAISE": "KeyError",
-        "CRASH": "died",
-        "SWELL": "memory_gb",
-        "HANG": "timeout_seconds",
-        "SOUND": None,
-    }
-    with storescp(tmp_path / "pacs", node.pacs_port), node.running():
-        for kernel, reason in reasons.items():
-            assert node.send(
-                *series(tmp_path / kernel, ConvolutionKernel=kernel, Manufacturer="Secret")
-            )
-            job = node.finish()[-1]
-            assert reason in job["reason"] if reason else job["state"] == "delivered"
-    assert "Secret" not in node.log.read_text()
-
-
-def test_a_corrected_name_replaces_the_result_and_another_route_replaces_nothing(tmp_path):
-    routes = 'pipeline = "bright"\nmatch = { SeriesNumber = 1 }\n[[routes]]\nsend_to = ["pacs"]\n'
-    node = Node(tmp_path, routes + 'pipeline = "bright"\nmatch = { SeriesNumber = 2 }')
-    paths = series(tmp_path / "in", PatientName="Smyth")
-    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
-        assert node.send(*paths)
-        node.finish()
-        edit(paths, PatientName="Smith")
-        assert node.send(*paths, *series(tmp_path / "other", SeriesNumber=2, **ids_of(paths[0])))
-        node.finish()
-    assert node.states() == ["superseded", "delivered", "delivered"]
-    reports = [
-        (str(sr.PatientName), "PredecessorDocumentsSequence" in sr)
-        for sr in map(dcmread, pacs.glob("SR*"))
+def trio(folder):
+    red = series(folder / "red", SeriesDescription="trio red")
+    others = [
+        series(folder / name, SeriesDescription=f"trio {name}", SeriesNumber=n, **ids_of(red[0]))
+        for n, name in enumerate(("green", "blue"), start=2)
     ]
-    assert sorted(reports) == [("Smith", False), ("Smith", True), ("Smyth", False)]
+    return red, *others
 
 
-def test_a_sender_that_starts_again_keeps_the_result_back(tmp_path):
-    node, paths = Node(tmp_path, quiet=3), series(tmp_path / "in")
+def test_a_job_that_gathers_series_is_one_job_and_runs_once(site, tmp_path):
+    red, green, blue = trio(tmp_path)
+    for count, paths in enumerate((red, green), start=1):
+        assert site.send(*paths)
+        until(lambda n=count: [len(job["series_uids"]) for job in site.jobs(red[0])] == [n])
+        (job,) = site.jobs(red[0])
+        assert (job["state"], Path(job["folder"]).exists()) == ("waiting", False)
+        assert "More series are expected" in job["reason"]
+    assert site.send(*blue)
+    (done,) = site.finish(red[0])
+    assert (done["id"], done["state"], len(done["series_uids"])) == (job["id"], "delivered", 3)
 
-    def resend_until(condition):
-        until(lambda: node.send(paths[0]) and condition())
 
-    with storescp(tmp_path / "pacs", node.pacs_port), node.running():
-        assert node.send(*paths[:7])
-        resend_until(lambda: node.states() not in ([], ["queued"], ["running"]))
-        twice_the_quiet = time.monotonic() + 6
-        resend_until(lambda: time.monotonic() > twice_the_quiet)
-        assert node.states() == ["waiting"]
+def test_another_routes_series_replaces_nothing(site, tmp_path):
+    paths = series(tmp_path / "first")
+    assert site.send(*paths)
+    site.finish()
+    assert site.send(*series(tmp_path / "other", SeriesNumber=20, **ids_of(paths[0])))
+    assert [job["state"] for job in site.finish(paths[0])] == ["delivered", "delivered"]
+    assert modalities(site.pacs, paths[0]) == RESULT * 2
 
 
-def test_a_failed_job_runs_again_when_its_series_is_sent_again(tmp_path):
-    node, paths = (
-        Node(tmp_path, 'pipeline = "unruly"'),
-        series(tmp_path / "in", ConvolutionKernel="CRASH"),
+def test_after_gather_seconds_a_job_does_with_what_it_has_or_is_refused(tmp_path):
+    routes = (
+        'pipeline = "bright"\nmatch = { SeriesDescription = { not = "trio*" } }\n[[routes]]\n'
+        'send_to = ["pacs"]\npipeline = "trio"\nmatch = { SeriesDescription = "trio*" }'
     )
-    with node.running():
-        for _ in range(2):
-            assert node.send(*paths)
-            node.finish()
-    assert node.states() == ["superseded", "failed"]
-
-
-def test_a_stalled_pacs_does_not_keep_the_node_from_stopping(tmp_path):
-    node = Node(tmp_path)
-    with (
-        storescp(tmp_path / "pacs", node.pacs_port, "-v", "--sleep-during", 3600),
-        node.running() as process,
+    node = Node(tmp_path, routes, gather=2)
+    dark = series(tmp_path / "dark", Volume(lopsided().array // 10, upright()))
+    scout = series(tmp_path / "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[:1]
+    holed, (red, green, blue) = series(tmp_path / "holed"), trio(tmp_path)
+    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
+        assert node.send(*dark, *scout, *holed[:5], *holed[6:], *red, *green)
+        node.finish()
+        assert node.states(red[0]) == ["delivered"]
+        assert node.send(*blue)
+        node.finish()
+    assert node.states(red[0]) == ["superseded", "delivered"]
+    for paths, reason, sent in (
+        (dark, "Nothing is bright", ["OT"]),
+        (scout, "scout", []),
+        (holed, "Slices are missing", ["OT"]),
     ):
-        assert node.send(*series(tmp_path / "in"))
-        until(lambda: "Store Request" in (tmp_path / "pacs.log").read_text())
-        process.terminate()
-        assert process.wait(60) == 0
-    assert node.states() == ["sending"]
+        (job,) = node.jobs(paths[0])
+        assert (job["state"], modalities(pacs, paths[0])) == ("refused", sent)
+        assert reason in job["reason"]
+    assert validator_errors(stored(pacs, dark[0])[0].filename) == []
+    assert len(node.spooled()) == 60

@@ -11,7 +11,9 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
+from pydicom import dcmread
 
 from dicomnode.workflow.status import list_jobs, nothing_left
 
@@ -25,7 +27,7 @@ def tool(name):
         name, path=os.pathsep.join(["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"])
     )
     if not found:
-        pytest.skip(f"{name} is not installed (Debian: dcmtk, dicom3tools, orthanc)")
+        pytest.skip(f"{name} is not installed (Debian: dcmtk, dicom3tools, orthanc, strace)")
     return found
 
 
@@ -55,13 +57,20 @@ def free_port():
         return server.getsockname()[1]
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.05):
     """The first true value of a condition."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @contextmanager
@@ -80,14 +89,47 @@ def echo(port, calling="SCANNER", called="DICOMNODE"):
     return call(tool("echoscu"), "-aet", calling, "-aec", called, "127.0.0.1", port).returncode == 0
 
 
+def storescu(port, calling, called, *options):
+    """dcmtk's command line, up to the files."""
+    titles = ("-aet", calling, "-aec", called)
+    return ["env", "TCP_NODELAY=1", tool("storescu"), "-R", *options, *titles, "127.0.0.1", port]
+
+
 @contextmanager
 def storescp(folder, port, *options):
     """dcmtk as a PACS."""
     folder.mkdir(exist_ok=True)
-    with background(
-        tool("storescp"), "-od", folder, *options, port, log=folder.with_suffix(".log")
-    ):
+    command = ("env", "TCP_NODELAY=1", tool("storescp"), "-od", folder, *options, port)
+    with background(*command, log=folder.with_suffix(".log")):
         yield folder
+
+
+def narrow_profile(file, *classes):
+    """Options for a storescp that takes only some classes, and only in implicit VR."""
+    contexts = "".join(
+        f"PresentationContext{n} = {c}\\Implicit\n" for n, c in enumerate(classes, 1)
+    )
+    file.write_text(
+        "[[TransferSyntaxes]]\n[Implicit]\nTransferSyntax1 = LittleEndianImplicit\n"
+        f"[[PresentationContexts]]\n[Some]\n{contexts}"
+        "[[Profiles]]\n[Old]\nPresentationContexts = Some\n"
+    )
+    return "-xf", file, "Old"
+
+
+def stored(pacs, image=None, modality=None):
+    """What a storescp holds, in the order of arrival: of an image's study, or of one modality."""
+    study_uid = image and dcmread(image).StudyInstanceUID
+    objects = map(dcmread, sorted(pacs.iterdir(), key=lambda path: path.stat().st_mtime_ns))
+    return [
+        one
+        for one in objects
+        if study_uid in (None, one.StudyInstanceUID) and modality in (None, one.Modality)
+    ]
+
+
+def modalities(pacs, image=None):
+    return [one.Modality for one in stored(pacs, image)]
 
 
 @contextmanager
@@ -105,27 +147,40 @@ def orthanc(folder, port):
         with _DIRECT.open(f"http://127.0.0.1:{http}{path}") as response:
             return response.read()
 
-    with background(tool("Orthanc"), folder / "orthanc.json", log=folder / "log"):
+    command = ("env", "TCP_NODELAY=1", tool("Orthanc"), folder / "orthanc.json")
+    with background(*command, log=folder / "log"):
         until(lambda: "Orthanc has started" in (folder / "log").read_text())
         yield get
 
 
 class Node:
-    """`dicomnode serve` on a configuration of its own."""
+    """`dicomnode serve` on its own configuration. `extra` follows the keys of `[peers.pacs]`."""
 
     def __init__(self, folder, routes='pipeline = "bright"', quiet=1, gather=600, extra=""):
-        self.port, self.pacs_port = free_port(), free_port()
-        self.config, self.data, self.log = (
-            folder / "ae_config.toml",
-            folder / "data",
-            folder / "node.log",
-        )
+        self.port, self.pacs_port, self.calling = free_port(), free_port(), "SCANNER"
+        self.config, self.data = folder / "ae_config.toml", folder / "data"
+        self.log = folder / "node.log"
         self.config.write_text(
             f"[node]\nport = {self.port}\nquiet_seconds = {quiet}\ngather_seconds = {gather}\n"
             '[peers.scanner]\nae_title = "SCANNER"\nhost = "localhost"\n'
             f'[peers.pacs]\nae_title = "PACS"\nhost = "127.0.0.1"\nport = {self.pacs_port}\n'
             f'{extra}\n[[routes]]\nsend_to = ["pacs"]\n{routes}\n'
         )
+
+    @classmethod
+    def shipped(cls, folder):
+        """On the shipped configuration, but for its ports."""
+        node = cls(folder)
+        node.calling = "STORESCU"
+        shutil.copy(Path(__file__).parents[2] / "ae_config.toml", node.config)
+        node.reconfigure("11112", node.port)
+        node.reconfigure("4242", node.pacs_port)
+        return node
+
+    def reconfigure(self, old, new):
+        text = self.config.read_text()
+        assert old in text
+        self.config.write_text(text.replace(old, str(new)))
 
     @contextmanager
     def running(self):
@@ -143,30 +198,28 @@ class Node:
             assert process.poll() is None, self.log.read_text()
             yield process
 
-    def send(self, *paths, calling="SCANNER", options=("-R",)):
-        environment = {**os.environ, "TCP_NODELAY": "1"}
-        command = [
-            tool("storescu"),
-            *options,
-            "-aet",
-            calling,
-            "-aec",
-            "DICOMNODE",
-            "127.0.0.1",
-            self.port,
-        ]
-        return call(*command, *paths, env=environment).returncode == 0
+    def send(self, *paths, calling=None, options=()):
+        command = storescu(self.port, calling or self.calling, "DICOMNODE", *options)
+        return call(*command, *paths).returncode == 0
 
-    def jobs(self):
-        return list_jobs(self.data)
+    def command(self, *arguments):
+        return dicomnode(*arguments, "--config", self.config)
 
-    def states(self):
-        return [job["state"] for job in self.jobs()]
+    def logged(self):
+        return [json.loads(line) for line in self.log.read_text().splitlines()]
 
-    def finish(self):
-        """The jobs, once the node has nothing left to do."""
+    def jobs(self, image=None):
+        """All jobs, or those of an image's study."""
+        study_uid = image and dcmread(image).StudyInstanceUID
+        return [job for job in list_jobs(self.data) if study_uid in (None, job["study_uid"])]
+
+    def states(self, image=None):
+        return [job["state"] for job in self.jobs(image)]
+
+    def finish(self, image=None):
+        """The same, once the node has nothing left to do."""
         until(lambda: nothing_left(self.data))
-        return self.jobs()
+        return self.jobs(image)
 
     def spooled(self):
         return sorted((self.data / "spool").glob("*/*.dcm"))

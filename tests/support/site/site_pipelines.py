@@ -12,6 +12,7 @@ from dicomnode.sdk import (
     Option,
     Pipeline,
     Refusal,
+    Together,
     attenuation_of,
     codes,
     diameters_of,
@@ -52,6 +53,20 @@ class Pair(Pipeline):
         return [
             Finding(SPOT, mask, [Measurement("gain_hu", gain, codes.ATTENUATION, codes.HOUNSFIELD)])
         ]
+
+
+class Trio(Pipeline):
+    """Waits for three image sets, and does with what comes."""
+
+    inputs = {
+        name: Input(modality="CT", optional=True, names=[{"SeriesDescription": f"*{name}"}])
+        for name in ("red", "green", "blue")
+    }
+    together = Together([{"red": 1}], [], [["red"], ["green"], ["blue"]])
+
+    def run(self, case):
+        mask = case.volume("red").above(300)
+        return [Finding(SPOT, mask, [volume_of(mask)])]
 
 
 class Unruly(Bright):

@@ -1,0 +1,86 @@
+"""Images that contradict each other wait for a person."""
+
+import pytest
+from pydicom import uid
+
+from tests.node.test_jobs import RESULT, result_of
+from tests.support.programs import modalities, stored
+from tests.support.scans import edit, ids_of, series
+
+
+def held_job(site, paths):
+    job = site.finish(paths[0])[-1]
+    assert job["state"] == "held"
+    return job
+
+
+def brighten(image, _):
+    image.PixelData = (image.pixel_array + 100).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("keep", "states", "gain_hu"),
+    [("last", ["superseded", "delivered"], 100), ("first", ["delivered", "superseded"], 0)],
+)
+def test_a_changed_image_holds_the_series_until_a_version_is_chosen(
+    site, tmp_path, keep, states, gain_hu
+):
+    paths = series(tmp_path)
+    assert site.send(*paths)
+    (first,), files = site.finish(paths[0]), len(site.spooled())
+    edit(paths[1:6], brighten)
+    assert site.send(*paths[1:6])
+    job = held_job(site, paths)
+    assert "5 images came again under the same UID" in job["reason"]
+    assert (site.states(paths[0]), len(site.spooled())) == (["delivered", "held"], files + 5)
+    assert modalities(site.pacs, paths[0]) == RESULT
+    assert site.command("release", job["id"], "--keep", keep).returncode == 0
+    jobs = site.finish(paths[0])
+    assert [job["state"] for job in jobs] == states
+    before, after = (
+        result_of(job)["findings"][0]["measurements"]["mean_hu"]
+        for job in (first, jobs[states.index("delivered")])
+    )
+    assert after - before == pytest.approx(gain_hu, abs=0.1)
+
+
+def test_a_series_with_two_patients_is_never_released_until_it_is_corrected(site, tmp_path):
+    paths = series(tmp_path, PatientName="Smyth")
+    edit(paths[6:], PatientName="Smith")
+    assert site.send(*paths)
+    job = held_job(site, paths)
+    assert "differ in PatientName" in job["reason"]
+    refused = site.command("release", job["id"])
+    assert (refused.returncode, "two patients" in refused.stderr) == (3, True)
+    edit(paths, PatientName="Smith")
+    assert site.send(*paths)
+    assert held_job(site, paths)["id"] == job["id"]
+    assert modalities(site.pacs, paths[0]) == []
+    assert site.command("release", job["id"]).returncode == 0
+    assert [(j["id"], j["state"]) for j in site.finish(paths[0])] == [(job["id"], "delivered")]
+    assert {str(one.PatientName) for one in stored(site.pacs, paths[0])} == {"Smith"}
+
+
+def test_one_id_from_two_issuers_holds_the_study_and_a_rejection_is_final(site, tmp_path):
+    paths = series(tmp_path / "a", IssuerOfPatientID="North")
+    other = series(tmp_path / "b", IssuerOfPatientID="South", SeriesNumber=9, **ids_of(paths[0]))
+    assert site.send(*paths, *other[:-1])
+    job = held_job(site, paths)
+    assert "differ in IssuerOfPatientID" in job["reason"]
+    assert site.command("withdraw", job["id"]).returncode == 0
+    assert site.send(*paths, other[-1])
+    assert [job["state"] for job in site.finish(paths[0])] == ["rejected"]
+    assert modalities(site.pacs, paths[0]) == []
+
+
+def test_images_that_move_to_another_study_are_held_there(site, tmp_path):
+    paths = series(tmp_path)
+    assert site.send(*paths)
+    edit(paths, StudyInstanceUID=uid.generate_uid(), PatientID="Other")
+    site.finish()
+    assert site.send(*paths)
+    job = held_job(site, paths)
+    assert "another study" in job["reason"]
+    assert site.command("release", job["id"]).returncode == 0
+    site.finish()
+    assert [one.PatientID for one in stored(site.pacs, paths[0])] == ["Other"] * 4

@@ -1,0 +1,69 @@
+"""What is deleted, and what never is."""
+
+from pathlib import Path
+
+from dicomnode.workflow.status import list_audit
+from tests.node.test_jobs import RESULT
+from tests.support.programs import Node, free_port, modalities, storescp, until
+from tests.support.scans import series
+
+ROUTES = """
+pipeline = "unruly"
+match = { SeriesDescription = "sent" }
+
+[[routes]]
+pipeline = "unruly"
+match = { SeriesDescription = "held" }
+review = true
+send_to = ["pacs"]
+
+[[routes]]
+pipeline = "unruly"
+match = { SeriesDescription = "undelivered" }
+send_to = ["away"]
+
+[[routes]]
+pipeline = "unruly"
+match = { SeriesDescription = "local" }
+"""
+
+
+def test_only_finished_studies_are_deleted_and_they_are_not_analysed_again(tmp_path):
+    away = f'[peers.away]\nae_title = "AWAY"\nhost = "127.0.0.1"\nport = {free_port()}\n'
+    node = Node(tmp_path, ROUTES, gather=1, extra=away + "[retention]\ndays = 30\nmin_free_gb = 0")
+    names = ("sent", "local", "unrouted", "held", "undelivered")
+    studies = {name: series(tmp_path / name, SeriesDescription=name) for name in names}
+    studies["failed"] = series(tmp_path / "f", SeriesDescription="sent", ConvolutionKernel="RAISE")
+    sent = studies["sent"]
+
+    def with_results():
+        jobs = {name: node.jobs(paths[0]) for name, paths in studies.items()}
+        return {name for name in jobs if jobs[name] and Path(jobs[name][0]["folder"]).exists()}
+
+    def deletions():
+        return [
+            row["detail"] for row in list_audit(node.data, None, None) if row["event"] == "deleted"
+        ]
+
+    with storescp(tmp_path / "pacs", node.pacs_port) as pacs:
+        with node.running():
+            assert node.send(*(path for paths in studies.values() for path in paths))
+            until(lambda: node.states() == ["delivered", "delivered", "held", "sending", "failed"])
+        assert len(node.spooled()) == 6 * 12
+
+        node.reconfigure("days = 30", "days = 0")
+        with node.running():
+            until(lambda: len(deletions()) == 3)
+        assert (len(node.spooled()), deletions()) == (3 * 12, ["It was 0 days old."] * 3)
+        assert with_results() == {"local", "held", "undelivered", "failed"}
+
+        node.reconfigure("days = 0\nmin_free_gb = 0", "days = 30\nmin_free_gb = 1e9")
+        with node.running():
+            assert node.send(*sent[8:])
+            until(lambda: node.states(sent[0]) == ["delivered", "held"])
+            assert "images have been deleted" in node.jobs(sent[0])[1]["reason"]
+            assert node.send(*sent)
+            until(lambda: len(deletions()) == 4)
+            assert node.states(sent[0]) == ["delivered", "superseded"]
+    assert (len(node.spooled()), deletions()[3]) == (3 * 12, "The disk was low.")
+    assert modalities(pacs) == RESULT
