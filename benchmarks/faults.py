@@ -60,10 +60,18 @@ class Trial:
                 self.send(self.random.randrange(SLICES - 5), kill)
             else:
                 self.send()
-                until(lambda: self.state() in STATES[STATES.index(phase) :], pause=0.01)
+                self.wait_for(phase)
                 kill()
         until(lambda: all(map(has_ended, workers)), 10)
         self.hit["receiving" if self.unacknowledged else self.state()] += 1
+
+    def wait_for(self, state: str) -> None:
+        """Until the newest job has got so far. The log says when it is worth looking again."""
+        while True:
+            size = self.node.log.stat().st_size
+            if self.state() in STATES[STATES.index(state) :]:
+                return
+            until(lambda size=size: self.node.log.stat().st_size > size, pause=0.005)
 
     def state(self) -> str:
         """That of the newest study's job."""

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import update
-from sqlalchemy.orm import object_session
 
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.workflow.holds import Hold, Keep
 from dicomnode.workflow.ledger import existing_ledger
 from dicomnode.workflow.spool import SET_ASIDE
-from dicomnode.workflow.states import audit, dispatch, move, retire
+from dicomnode.workflow.states import audit, dispatch, move, retire, session_of
 from dicomnode.workflow.status import describe
 from dicomnode.workflow.tables import NOTE, InstanceRow, JobRow, OutboxRow
 
@@ -60,10 +59,9 @@ def release(job: JobRow, actor: str, keep: Keep = "last") -> None:
     hold = Hold.model_validate(job.hold)
     if keep not in hold.set_aside:
         raise Refusal(f"Job {job.id} would mix two patients' images in one series. {hold.reason}")
-    session = object_session(job)
-    assert session
     if losers := hold.set_aside[keep]:
-        session.execute(update(InstanceRow), [{"id": one, "skipped": SET_ASIDE} for one in losers])
+        changes = [{"id": one, "skipped": SET_ASIDE} for one in losers]
+        session_of(job).execute(update(InstanceRow), changes)
     audit(job, "released", f"The {keep} version counts." if losers else None, actor)
     job.study.accepted = [*job.study.accepted, *hold.keys]
     move(job, "waiting", "It was released, and is planned again.", actor)

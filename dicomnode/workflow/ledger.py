@@ -15,6 +15,8 @@ from dicomnode.errors import UsageError
 from dicomnode.logs import cause_of
 from dicomnode.workflow.tables import JobRow
 
+AFTER_COMMIT = "after commit"
+"""The key in `Session.info` of what to call once a transaction is on disk."""
 _FILE = "ledger.sqlite"
 
 
@@ -61,6 +63,8 @@ class Ledger:
         with self.writing() as connection, Session(connection, expire_on_commit=False) as session:
             yield session
             session.flush()
+        for call in session.info.get(AFTER_COMMIT, ()):
+            call()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

@@ -2,21 +2,28 @@
 
 import logging
 import time
+from functools import partial
 
-from sqlalchemy.orm import object_session
+from sqlalchemy.orm import Session, object_session
 
+from dicomnode.workflow.ledger import AFTER_COMMIT
 from dicomnode.workflow.tables import AuditRow, JobRow
 
 log = logging.getLogger(__name__)
 NODE = "node"
 
 
-def audit(job: JobRow, event: str, detail: str | None = None, actor: str = NODE) -> None:
-    """Add to the audit trail, in the transaction that holds the job."""
+def session_of(job: JobRow) -> Session:
+    """The transaction that holds a job."""
     session = object_session(job)
     assert session
+    return session
+
+
+def audit(job: JobRow, event: str, detail: str | None = None, actor: str = NODE) -> None:
+    """Add to the audit trail, as part of the same transaction."""
     job.study.touched_at = time.time()
-    session.add(
+    session_of(job).add(
         AuditRow(event=event, actor=actor, study_uid=job.study_uid, job_id=job.id, detail=detail)
     )
 
@@ -28,7 +35,8 @@ def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) 
         audit(job, state, reason, actor)
         level = logging.WARNING if state in ("failed", "held") else logging.INFO
         fields = {"job": job.id, "pipeline": job.pipeline, "state": state}
-        log.log(level, "Job %d is %s.", job.id, state, extra=fields)
+        tell = partial(log.log, level, "Job %d is %s.", job.id, state, extra=fields)
+        session_of(job).info.setdefault(AFTER_COMMIT, []).append(tell)
 
 
 def dispatch(job: JobRow, actor: str = NODE) -> None:

@@ -52,9 +52,8 @@ def test_the_log_is_structured_and_only_the_audit_trail_names_the_patient(site, 
     thick = series(tmp_path / "thick", dark, SeriesDescription="Secret", SliceThickness=9, **tags)
     assert site.send(*whole, *thick)
     (job,) = site.finish(whole[0])
-    assert {"job": job["id"], "state": "delivered"}.items() <= next(
-        line for line in reversed(site.logged()) if line.get("job") == job["id"]
-    ).items()
+    fields = {"level": "info", "job": job["id"], "pipeline": "bright", "state": "delivered"}
+    until(lambda: any(fields.items() <= line.items() for line in site.logged()))
     assert "Secret" not in site.log.read_text()
     assert job["study_uid"] not in site.log.read_text()
     first, *later = json.loads(site.command("audit", "--job", job["id"], "--json").stdout)
