@@ -21,15 +21,18 @@ def trace_of(error: BaseException) -> str:
     return "".join(traceback.format_tb(error.__traceback__))
 
 
-def timestamp(seconds: float) -> str:
+def timestamp(seconds: float, timespec: str = "seconds") -> str:
     """A Unix time in ISO 8601, with the local offset."""
-    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="milliseconds")
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec=timespec)
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = {key: getattr(record, key) for key in _FIELDS if getattr(record, key, None)}
-        line = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        line = {
+            "time": timestamp(record.created, "milliseconds"),
+            "level": record.levelname.lower(),
+        }
         return json.dumps({**line, "message": record.getMessage(), **fields})
 
 
