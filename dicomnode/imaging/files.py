@@ -124,6 +124,7 @@ def _same_image(first: Instance, second: Instance) -> bool:
         return True
     keywords = (
         "SeriesInstanceUID",
+        "FrameOfReferenceUID",
         "ImagePositionPatient",
         "ImageOrientationPatient",
         "PixelSpacing",

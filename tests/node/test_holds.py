@@ -1,5 +1,8 @@
 """Images that contradict each other wait for a person."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from pydicom import uid
 
@@ -84,3 +87,11 @@ def test_images_that_move_to_another_study_are_held_there(site, tmp_path):
     assert site.command("release", job["id"]).returncode == 0
     site.finish()
     assert [one.PatientID for one in stored(site.pacs, paths[0])] == ["Other"] * 4
+
+
+def test_an_image_that_comes_again_in_another_frame_of_reference_is_no_copy(site, tmp_path):
+    paths = series(tmp_path / "in")
+    moved = Path(shutil.copy(paths[3], tmp_path))
+    edit([moved], FrameOfReferenceUID=uid.generate_uid())
+    assert site.send(*paths, moved)
+    assert "1 image came again" in held_job(site, paths)["reason"]
