@@ -157,6 +157,11 @@ class Route(Output):
     match: Annotated[dict[str, Any], AfterValidator(_rule)] = {}
     send_to: tuple[Name, ...] = ()
     options: Annotated[dict[str, Any], BeforeValidator(_by_lower_case_key)] = {}
+    inputs: Annotated[
+        dict[str, Annotated[dict[str, Any], AfterValidator(_rule)]],
+        BeforeValidator(_by_lower_case_key),
+    ] = {}
+    wait_for: tuple[Name, ...] | None = None
     review: bool = False
     urgent: bool = False
 

@@ -101,9 +101,9 @@ def _study(scans: Path | None, folder: Path) -> list[Path]:
         from dicomnode.learning.lab import lab_of
 
         say("Making a phantom: a synthetic abdomen, not a patient.")
-        return write_series(
-            lab_of(_PIPELINE).phantom(), folder / "phantom", SeriesDescription="Liver phantom"
-        )
+        phantom = lab_of(_PIPELINE).phantom
+        assert phantom
+        return write_series(phantom(), folder / "phantom", SeriesDescription="Liver phantom")
     found = find([scans], folder, watched)
     if damaged := next((image for image in found.images if image.damage), None):
         raise Refusal(f"{damaged.name} {damaged.damage}.")

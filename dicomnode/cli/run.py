@@ -17,7 +17,7 @@ def run(
     pipeline: Annotated[str, typer.Argument(help="For example liver_lesions.")],
     paths: Annotated[
         list[str],
-        typer.Argument(help="DICOM folders, files or zips; or NIfTI, as input=FILE if several."),
+        typer.Argument(help="DICOM folders, files or zips; or NIfTI. Name several as input=PATH."),
     ],
     out: Annotated[
         Path, typer.Option(help="A folder for the results. No earlier result is overwritten.")
@@ -37,7 +37,7 @@ def run(
     statuses = set()
     with tempfile.TemporaryDirectory(prefix="dicomnode-") as scratch:
         jobs = jobs_for(paths, declared, options, Path(scratch), watched)
-        _make(out)
+        make_folder(out)
         for number, job in enumerate(jobs, start=1):
             target = out if len(jobs) == 1 else out / f"job_{number:03}"
             if len(jobs) > 1:
@@ -81,7 +81,8 @@ def _check_free(out: Path) -> None:
         raise UsageError(f"{out} holds an earlier result. Choose another folder with --out.")
 
 
-def _make(out: Path) -> None:
+def make_folder(out: Path) -> None:
+    """Make the folder that --out names, and prove that it can be written."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()

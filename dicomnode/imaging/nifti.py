@@ -61,11 +61,11 @@ def _grid(image: Any, name: str) -> Grid:
     return grid
 
 
-def write_nifti(path: Path, array: Array, grid: Grid) -> None:
-    """Save an array on an evenly spaced grid."""
+def write_nifti(path: Path, array: Array, grid: Grid, stored_as: type | None = None) -> None:
+    """Save an array on an evenly spaced grid, if need be scaled to fit a smaller type."""
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = grid.steps_lps[::-1].T, grid.origin_lps
-    image = nibabel.Nifti1Image(array.T, None)
+    image = nibabel.Nifti1Image(array.T, None, dtype=stored_as)
     image.set_sform(_RAS_TO_LPS @ affine, "scanner")
     image.set_qform(_RAS_TO_LPS @ affine, "scanner")
     image.header.set_xyzt_units("mm")

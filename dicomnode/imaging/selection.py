@@ -22,11 +22,11 @@ def is_meant_for(wanted: Input, stack: Stack) -> bool:
     return not stack.aside and _wrong_sort(wanted, stack) is None
 
 
-def objection(wanted: Input, stack: Stack) -> str | None:
-    """Why an input can't take a stack."""
+def objection(wanted: Input, stack: Stack, named: bool = False) -> str | None:
+    """Why an input can't take a stack. One that was `named` for it is of the right sort."""
     if stack.aside:
         return stack.problem
-    if wrong := _wrong_sort(wanted, stack):
+    if not named and (wrong := _wrong_sort(wanted, stack)):
         return wrong
     if stack.grid is None:
         return stack.problem

@@ -20,6 +20,8 @@ from dicomnode.imaging.stacks import (
     stack_of,
 )
 
+SEVERAL_STACKS = "The series holds"
+"""How the note begins that a stack is one of several in its series."""
 _TWO_PATIENTS = "The images of this series name different patients. Correct them and send it again."
 
 
@@ -64,7 +66,7 @@ def _series_stacks(instances: list[Instance]) -> list[Stack]:
         notes = [f"Left out, as not part of the volume: {listed(strays)}."] if strays else []
         if len(volumes) > 1:
             notes.append(
-                f"The series holds {len(volumes)} stacks (phases, echoes or ranges). This is "
+                f"{SEVERAL_STACKS} {len(volumes)} stacks (phases, echoes or ranges). This is "
                 f"number {number}, with {len(stack.frames)} of its {len(frames)} images."
             )
         noted.append(replace(stack, notes=(*stack.notes, *notes)))

@@ -23,6 +23,7 @@ UNREADABLE = (
 )  # fmt: skip
 """What pydicom raises on malformed bytes."""
 _PHILIPS_FRAME_GROUP, _PHILIPS_SCALE = 0x2005140F, 0x2005100E
+_GE_COMPONENT, _GE_COMPONENTS = 0x0043102F, ("MAGNITUDE", "PHASE", "REAL", "IMAGINARY")
 # An enhanced image keeps these values under other names.
 _ENHANCED_NAMES = {
     "ImageType": "FrameType",
@@ -54,7 +55,7 @@ class Tags:
             element = self.groups.get(other) or self.groups.get(tag)
         element = element or self.elements.get(tag)
         if element is None:
-            return None
+            return self._ge_component() if keyword == "ComplexImageComponent" else None
         if isinstance(element, DataElement):
             return _plain(element.value)
         return _decoded(tag, element.VR, element.value, element.is_little_endian, self.encodings)
@@ -93,6 +94,14 @@ class Tags:
         if isinstance(value, bytes):
             value = struct.unpack("<f", value)[0] if len(value) == 4 else None
         return value if isinstance(value, float) and 0 < value < math.inf else None
+
+    def _ge_component(self) -> str | None:
+        """GE's classic images say only in a private tag which part of the signal they show."""
+        if _GE_COMPONENT not in self.elements or not self.text("Manufacturer").startswith("GE"):
+            return None
+        value = self.elements[_GE_COMPONENT].value
+        number = int.from_bytes(value, "little") if isinstance(value, bytes) else value
+        return _GE_COMPONENTS[number] if isinstance(number, int) and 0 <= number < 4 else None
 
     def has(self, keyword: str) -> bool:
         """Whether the element is there at all, even if it is a sequence or unreadable."""

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from pydicom import Dataset
 
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import Frame
 from dicomnode.imaging.pixels import Pixels, read_pixels, rescale_of
 from dicomnode.imaging.stacks import Stack
+from dicomnode.sdk.grid import Array
 from dicomnode.sdk.pipeline import Scale
 from dicomnode.sdk.projection import Projection, ProjectionGeometry
 from dicomnode.sdk.volume import SourceFrame, Volume
@@ -18,7 +20,7 @@ _ACQUISITION = (
     "PatientPosition", "SliceThickness", "KVP", "ConvolutionKernel", "ContrastBolusAgent",
     "RescaleType", "MagneticFieldStrength", "EchoTime", "RepetitionTime", "InversionTime",
     "FlipAngle", "DiffusionBValue", "ComplexImageComponent", "FrameTime", "PatientOrientation",
-    "PixelIntensityRelationship",
+    "PixelIntensityRelationship", "EchoTrainLength", "ImagingFrequency",
 )  # fmt: skip
 
 
@@ -46,17 +48,56 @@ def load_volume(stack: Stack, scale: Scale = "rescale") -> Volume:
     """The volume, on the scanner's own grid. `acquisition["Scale"]` records the scale applied."""
     if stack.grid is None:
         raise Refusal(stack.problem)
-    array, applied = read_checked(stack).array, "rescale"
+    array, acquisition = read_checked(stack).array, {**_acquisition(stack), "Scale": "rescale"}
+    factors = [_philips_factor(frame) for frame in stack.frames]
     if scale == "comparable" and "philips" in str(stack.get("Manufacturer")).lower():
-        array, applied = array.astype(np.float32, copy=False), "philips"
-        for plane, frame in zip(array, stack.frames, strict=True):
-            if not (private := frame.tags.philips_scale()):
-                raise Refusal(
-                    f"{frame} lacks Philips' scale slope. Export it with its private tags."
-                )
-            slope, intercept = rescale_of(frame.tags)
-            plane[...] = (plane - intercept) / (slope * private)
-    return Volume(array, stack.grid, {**_acquisition(stack), "Scale": applied}, _sources(stack))
+        if None in factors:
+            raise Refusal(
+                f"{stack.frames[factors.index(None)]} lacks Philips' scale slope. "
+                "Export it with its private tags."
+            )
+        array = array * np.array(factors, np.float32)[:, None, None]
+        acquisition["Scale"] = "philips"
+    elif scale == "mapped":
+        array, acquisition["Units"] = _mapped(stack, array.astype(np.float32))
+        if None not in factors and np.ptp(np.array(factors)) <= 1e-3 * np.array(factors).max():
+            acquisition["PhilipsFactor"] = factors[0]
+    return Volume(array, stack.grid, acquisition, _sources(stack))
+
+
+def _philips_factor(frame: Frame) -> float | None:
+    """What turns rescaled values into Philips' floating-point ones."""
+    private = frame.tags.philips_scale()
+    return 1 / (rescale_of(frame.tags)[0] * private) if private else None
+
+
+def _mapped(stack: Stack, array: Array) -> tuple[Array, str]:
+    """Rescaled values through each frame's real-world value mapping, and their unit as stated."""
+    units = set()
+    for plane, frame in zip(array, stack.frames, strict=True):
+        mapping, unit = _mapping(frame), ""
+        if mapping is not None:
+            slope, intercept = (mapping.get(f"RealWorldValue{k}") for k in ("Slope", "Intercept"))
+            if not (isinstance(slope, float) and isinstance(intercept, float) and slope):
+                raise Refusal(f"{frame} maps its values through a table. Export it without.")
+            applied_slope, applied_intercept = rescale_of(frame.tags)
+            plane[...] = (plane - applied_intercept) * (slope / applied_slope) + intercept
+            for code in mapping.get("MeasurementUnitsCodeSequence") or ():
+                unit = str(code.get("CodeValue", ""))
+        units.add(frame.tags.text("RescaleType") if mapping is None else unit)
+    if len(units) > 1:
+        raise Refusal(f"The images of {stack.title} state different units. Export it again.")
+    return array, units.pop()
+
+
+def _mapping(frame: Frame) -> Dataset | None:
+    header, keyword = frame.instance.header.dataset, "RealWorldValueMappingSequence"
+    holders = [
+        *(header.get("PerFrameFunctionalGroupsSequence") or ())[frame.number - 1 : frame.number],
+        *(header.get("SharedFunctionalGroupsSequence") or ()),
+        header,
+    ]
+    return next((items[0] for holder in holders if (items := holder.get(keyword))), None)
 
 
 def load_projection(stack: Stack) -> Projection:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dicomnode.errors import UsageError
 from dicomnode.learning.training import Recipe
+from dicomnode.sdk.findings import Picture
 from dicomnode.sdk.volume import Volume
 
 Split = Literal["train", "validation", "test"]
@@ -23,7 +24,9 @@ class Lab:
 
     recipes: Mapping[str, Recipe]
     evaluate: Callable[[Path, Split, Watch], Tables]
-    phantom: Callable[[], Volume]
+    phantom: Callable[[], Volume] | None = None
+    plots: Callable[[Tables], Sequence[Picture]] = lambda _: ()
+    """Draws what `evaluate` gave."""
 
 
 def installed_labs() -> dict[str, Lab]:

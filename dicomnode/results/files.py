@@ -1,4 +1,4 @@
-"""The outputs that are not DICOM: JSON, CSV, NIfTI labels and STL."""
+"""The outputs that are not DICOM: JSON, CSV, NIfTI and STL."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ import numpy as np
 from dicomnode import DISCLAIMER
 from dicomnode.imaging.nifti import write_nifti
 from dicomnode.results.result import Result
-from dicomnode.sdk.findings import Finding, Mesh
+from dicomnode.sdk.findings import Finding, Map, Mesh
 from dicomnode.sdk.grid import Grid
 
 
@@ -87,6 +87,13 @@ def write_labels(path: Path, findings: Sequence[Finding], grid: Grid) -> None:
                 box = target.box_around(mask.bounds_lps(float(grid.slab_mm.max())))
                 labels[box][mask.share_on(target.crop(box), outside=0) > 0.5] = value
     write_nifti(path, labels, target)
+
+
+def write_map(path: Path, quantity: Map) -> None:
+    """A map in its own unit, on the grid that `write_labels` uses."""
+    volume = quantity.volume
+    volume = volume if volume.grid.is_box else volume.on(_box_around(volume.grid), outside=0)
+    write_nifti(path, np.clip(volume.array, *quantity.span), volume.grid, np.int16)
 
 
 def _box_around(grid: Grid) -> Grid:

@@ -9,6 +9,7 @@ from dicomnode.config import Output
 from dicomnode.imaging.instances import Frame
 from dicomnode.imaging.stacks import Stack
 from dicomnode.results import files
+from dicomnode.results.parametric_map import write_parametric_map
 from dicomnode.results.pdf import write_encapsulated, write_pdf
 from dicomnode.results.pictures import pictures_of, write_captures, write_png
 from dicomnode.results.result import Result
@@ -35,6 +36,8 @@ def write_result(
             beside.submit(write_png, folder, pictures),
         ]
         write_pdf(folder / "report.pdf", result, study, pictures)
+        for name, one in result.report.maps.items():
+            compressing.append(beside.submit(files.write_map, folder / f"{name}_map.nii.gz", one))
         if study:
             tracking_uids, seg = [new_uid() for _ in result.findings], None
             if result.segments and not no_seg:
@@ -50,6 +53,9 @@ def write_result(
             write_structured_report(folder / "sr.dcm", result, study, stacks, seg, tracking_uids)
             write_encapsulated(folder / "report.dcm", folder / "report.pdf", result, study)
             objects += ["sr.dcm", *write_captures(folder, pictures, result, study), "report.dcm"]
+            for number, (name, one) in enumerate(() if no_seg else result.report.maps.items()):
+                objects.append(f"{name}_map.dcm")
+                write_parametric_map(folder / objects[-1], one, number, result, study, stacks[0])
         for task in compressing:
             task.result()
     for name, mesh in result.report.meshes.items():

@@ -12,18 +12,19 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes as standard
-from pydicom.valuerep import format_number_as_ds
 
 from dicomnode import DISCLAIMER
 from dicomnode.errors import Refusal
-from dicomnode.imaging.instances import Frame
 from dicomnode.imaging.stacks import Stack
+from dicomnode.results.frames import lay_over, plane_items, small_source
 from dicomnode.results.result import Result
-from dicomnode.results.study import Study, concept, item_of, long_string, new_object, reference_to
+from dicomnode.results.study import Study, concept, item_of, long_string, new_object
+from dicomnode.sdk.codes import Code
 from dicomnode.sdk.findings import Finding
-from dicomnode.sdk.grid import Array, Grid
+from dicomnode.sdk.grid import Grid
 from dicomnode.sdk.volume import Mask
 
+_SEGMENTATION = Code("113076", "DCM", "Segmentation")
 _MOST_BYTES = 2**30
 _FRAMES_A_CHUNK = 8  # whatever the matrix, eight one-bit frames end on a whole byte
 
@@ -68,7 +69,7 @@ def write_segmentation(
         "YES" if any(a & b for n, a in enumerate(masks) for b in masks[:n]) else "NO"
     )
     seg.NumberOfFrames = len(frames)
-    planes = {index: _plane_items(stack.frames[index]) for index in {index for _, index in frames}}
+    planes = {n: plane_items(stack.frames[n], _SEGMENTATION) for n in {n for _, n in frames}}
     seg.PerFrameFunctionalGroupsSequence = [
         _frame_item(n, index, planes[index]) for n, index in frames
     ]
@@ -131,64 +132,18 @@ def _description(
     )
 
 
-def _decimals(values: Array | Sequence[float]) -> list[str]:
-    return [format_number_as_ds(float(value)) for value in values]
-
-
 def _skeleton(
     descriptions: list[hd.seg.SegmentDescription], study: Study, stack: Stack, grid: Grid
 ) -> Dataset:
-    first = stack.frames[0]
-    source = study.stand_in(first)
-    source.FrameOfReferenceUID = first.tags.text("FrameOfReferenceUID")
-    source.Rows = source.Columns = 8
-    source.ImagePositionPatient, source.ImageOrientationPatient = [0, 0, 0], [1, 0, 0, 0, 1, 0]
-    source.PixelSpacing = _decimals(grid.spacing_mm[1:])
-    # Readers take a segment's depth from the thickness, so it is the true distance between planes.
-    source.SliceThickness = format_number_as_ds(round(grid.spacing_mm[0], 6))
+    source = small_source(study, stack, grid)
     seg: Dataset = hd.seg.Segmentation(
         [source], np.ones((1, 8, 8), np.uint8), "BINARY", descriptions,
         content_label="RESULT", content_description=DISCLAIMER, **new_object(9001),
     )  # fmt: skip
-    seg.Rows, seg.Columns = grid.shape[1:]
     seg.ContentCreatorName = ""  # dcmtk still expects it
-    seg.LossyImageCompression = "01" if stack.is_lossy else "00"
-    shared = seg.SharedFunctionalGroupsSequence[0]
-    shared.pop("SegmentIdentificationSequence", None)
-    shared.PlaneOrientationSequence[0].ImageOrientationPatient = _decimals(grid.cosines)
-    shared.PixelMeasuresSequence[0].SpacingBetweenSlices = source.SliceThickness
-    if np.ptp(grid.slab_mm) > 0.2 * grid.spacing_mm[0]:
-        del shared.PixelMeasuresSequence[0].SpacingBetweenSlices
-    for keyword in ("SourceImageSequence", "DimensionOrganizationType"):
-        seg.pop(keyword, None)
-    instances = dict.fromkeys(frame.instance for frame in stack.frames)
-    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
-        reference_to(instance.sop_class_uid, instance.uid) for instance in instances
-    ]
+    seg.SharedFunctionalGroupsSequence[0].pop("SegmentIdentificationSequence", None)
+    lay_over(seg, stack, grid)
     return seg
-
-
-_PURPOSE = item_of(
-    CodeValue="121322",
-    CodingSchemeDesignator="DCM",
-    CodeMeaning="Source image for image processing operation",
-)
-_DERIVATION = item_of(CodeValue="113076", CodingSchemeDesignator="DCM", CodeMeaning="Segmentation")
-
-
-def _plane_items(frame: Frame) -> dict[str, list[Dataset]]:
-    source = reference_to(frame.instance.sop_class_uid, frame.instance.uid)
-    if frame.tags.groups:
-        source.ReferencedFrameNumber = frame.number
-    source.PurposeOfReferenceCodeSequence, source.SpatialLocationsPreserved = [_PURPOSE], "YES"
-    return {
-        "DerivationImageSequence": [
-            item_of(SourceImageSequence=[source], DerivationCodeSequence=[_DERIVATION])
-        ],
-        "PlanePositionSequence": [
-            item_of(ImagePositionPatient=_decimals(frame.get("ImagePositionPatient")))
-        ],
-    }
 
 
 def _frame_item(segment: int, index: int, plane: dict[str, list[Dataset]]) -> Dataset:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -84,8 +85,12 @@ def draw_slice(
     bounds_lps: Array | None = None,
     window: tuple[float, float] | None = None,
     lines_of: Finding | None = None,
-) -> None:
-    """The slice through a point, with each finding outlined and one finding's measured lines."""
+    colours: str = "gray",
+) -> Grid:
+    """The slice through a point, with each finding outlined and one finding's measured lines.
+
+    `colours` names a colour map of matplotlib's. The grid of the drawn pixels is returned.
+    """
     down, right, letters = _PLANES[plane]
     bounds = volume.grid.bounds_lps if bounds_lps is None else bounds_lps
     grid = _plane_grid(
@@ -94,7 +99,7 @@ def draw_slice(
     low, high = window or default_window(volume)
     image = volume.on(grid, window=(low, high), outside=low).array[0]
     grey = ((image - low) * (255 / (high - low))).astype(np.uint8)
-    axes.imshow(np.dstack([grey] * 3), interpolation="none")
+    axes.imshow(colormaps[colours](grey, bytes=True), interpolation="none")
     seen, reach_mm = grid.bounds_lps, max(volume.grid.spacing_mm)
     for finding in findings:
         if not (finding.mask and _overlap(finding.mask.bounds_lps(reach_mm), seen)):
@@ -109,8 +114,17 @@ def draw_slice(
             axes.text(0.5, 0.02, str(measurement), color="cyan", size=15, ha="center",
                       transform=axes.transAxes, backgroundcolor="black")  # fmt: skip
     for x, letter, align in zip((0.01, 0.99), letters, ("left", "right"), strict=True):
-        axes.text(x, 0.5, letter, color="yellow", size=11, ha=align, transform=axes.transAxes)
+        axes.text(x, 0.5, letter, color="yellow", size=11, ha=align, transform=axes.transAxes,
+                  bbox={"facecolor": "black", "pad": 1})  # fmt: skip
     axes.set(xlim=(0, grid.shape[2] - 1), ylim=(grid.shape[1] - 1, 0))
+    return grid
+
+
+def nearest_plane(grid: Grid) -> Plane:
+    """The plane that a scan's own slices come closest to."""
+    return max(
+        _PLANES, key=lambda plane: abs(np.cross(*np.array(_PLANES[plane][:2])) @ grid.normal)
+    )
 
 
 def default_window(volume: Volume) -> tuple[float, float]:

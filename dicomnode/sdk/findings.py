@@ -9,11 +9,16 @@ from dataclasses import dataclass, field
 from dicomnode.sdk import codes
 from dicomnode.sdk.codes import Code
 from dicomnode.sdk.grid import Array, Triple
-from dicomnode.sdk.volume import Mask
+from dicomnode.sdk.volume import Mask, Volume
 
 Colour = tuple[int, int, int]
 Line = tuple[Triple, Triple]
-_SYMBOLS = {codes.MILLILITRE: "mL", codes.HOUNSFIELD: "HU", codes.COUNT: ""}
+_SYMBOLS = {
+    codes.MILLILITRE: "mL",
+    codes.HOUNSFIELD: "HU",
+    codes.COUNT: "",
+    codes.PER_SECOND: "1/s",
+}
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,19 @@ class Mesh:
     triangles_lps: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Map:
+    """A quantity in each voxel of the first input's grid."""
+
+    volume: Volume
+    concept: Code
+    unit: Code
+    span: tuple[float, float]
+    """The range that is stored, in 16 bits. Values beyond it are clipped."""
+    window: tuple[float, float]
+    """The range that a viewer shows at first."""
+
+
 @dataclass(frozen=True)
 class Report:
     """The findings that were kept, with totals added to them, and all that is drawn from them."""
@@ -123,3 +141,4 @@ class Report:
     """Sentences that every reader should see: what was searched, and what the numbers are not."""
     pictures: Sequence[Picture] = ()
     meshes: Mapping[str, Mesh] = field(default_factory=dict)
+    maps: Mapping[str, Map] = field(default_factory=dict)

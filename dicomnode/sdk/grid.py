@@ -88,6 +88,13 @@ class Grid:
         uneven = np.abs(self.slice_offsets - np.arange(self.shape[0])).max()
         return bool(sheared_mm < 0.25 * min(self.spacing_mm[1:]) and uneven < 0.1)
 
+    def coincides_with(self, other: Grid) -> bool:
+        """Whether both have the same voxels in the same order."""
+        if self.shape != other.shape:
+            return False
+        corners = [(n, *far) for n in range(self.shape[0]) for far in ((0, 0), self.shape[1:])]
+        return bool(np.allclose(self.to_lps(corners), other.to_lps(corners), atol=0.05))
+
     def to_lps(self, indices: ArrayLike) -> Array:
         """Patient coordinates of (slice, row, column) indices, which may be fractional."""
         at = np.array(indices, float)

@@ -14,8 +14,9 @@ from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
 
 Evidence = Literal["real", "simulated", "phantom"]
-Scale = Literal["rescale", "comparable"]
-"""MR values after the public rescale or, to compare Philips series, after its private scale."""
+Scale = Literal["rescale", "comparable", "mapped"]
+"""MR values after the public rescale; or, to compare Philips series, after its private scale; or
+after the real-world value mapping where there is one, with its unit in `acquisition["Units"]`."""
 Match = Mapping[str, Any]
 """Conditions by DICOM keyword, written as a route's `match` is."""
 
@@ -38,6 +39,27 @@ class Input:
     """Which to take when one series holds several equal volumes, such as phases or echoes."""
     optional: bool = False
     scale: Scale = "rescale"
+    names: Sequence[Match] = ()
+    """With `Together`: how scanners name this set, the surest way first."""
+    each: str = ""
+    """With `Together`: takes a set for each value of this keyword. See `Case.volumes`."""
+    unless: str = ""
+    """With `Together`: left out of a job that has this other input."""
+
+
+@dataclass(frozen=True)
+class Together:
+    """Says that a pipeline's inputs are image sets of one acquisition, any of which may be absent.
+
+    A mapping counts the sets that an acquisition must have of some inputs.
+    """
+
+    each_with: Sequence[Mapping[str, int]]
+    """Each acquisition that meets one of these is a job."""
+    else_first_with: Sequence[Mapping[str, int]]
+    """If none does, one job takes the first acquisition that meets the earliest of these."""
+    expected: Sequence[Sequence[str]]
+    """The sets that a node waits for, each as the inputs that would do."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,8 @@ class Option:
     default: bool | float | str
     low: float | None = None
     high: float | None = None
+    above: str = ""
+    """Another option, which this one must exceed."""
 
 
 class Model(Protocol):
@@ -82,6 +106,10 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    def volumes(self, name: str) -> list[Volume]:
+        """Every volume of an input that takes several."""
+        return [self.volume(one) for one in self.inputs if one.startswith(f"{name}/")]
+
     def warn(self, sentence: str) -> None:
         """Tell every reader of the result, for example why a number was withheld."""
         if sentence not in self.warnings:
@@ -93,6 +121,8 @@ class Pipeline(ABC):
 
     inputs: ClassVar[Mapping[str, Input]]
     """The first is the one that a route's `match` picks, and that results are drawn on."""
+    together: ClassVar[Together | None] = None
+    """If set, `match` may pick any input, and results are drawn on the first that is present."""
     options: ClassVar[Mapping[str, Option]] = {}
     version: ClassVar[str] = "1.0"
     shared_models: ClassVar[Mapping[str, Path]] = {}

@@ -173,6 +173,11 @@ class Mask:
         faces = zip(self.box, self.grid.shape, strict=True)
         return bool(self) and any(part.start == 0 or part.stop == n for part, n in faces)
 
+    def end_faces_mm2(self) -> float:
+        """The area over which the mask meets the first and last slice of its grid."""
+        at_ends = ((0, self.box[0].start == 0), (-1, self.box[0].stop == self.grid.shape[0]))
+        return float(sum(self.areas_mm2[n] for n, at in at_ends if at and self))
+
     def grown(self, by_mm: float) -> Mask:
         """The mask with a square margin of at least one voxel."""
         from scipy import ndimage  # takes 0.3 s to import

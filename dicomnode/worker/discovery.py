@@ -8,7 +8,7 @@ from typing import Any
 
 from dicomnode.errors import UsageError
 from dicomnode.rules import Rule
-from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline
+from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline, Together
 from dicomnode.worker.children import apart
 
 _GROUP = "dicomnode.pipelines"
@@ -25,16 +25,27 @@ class Declaration:
     options: Mapping[str, Option]
     models: Mapping[str, str]
     evidence: Evidence
+    together: Together | None = None
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every option's value, or a `UsageError` about one that was given."""
-        values = {name: option.default for name, option in self.options.items()}
+        values: dict[str, Any] = {name: option.default for name, option in self.options.items()}
         for name, value in given.items():
             if name not in self.options:
                 known = ", ".join(self.options) or "none"
                 raise UsageError(f"{self.name} has no option {name!r}. Its options: {known}.")
             values[name] = _checked(name, self.options[name], value)
+        for name, option in self.options.items():
+            if option.above and values[name] <= values[option.above]:
+                raise UsageError(f"Set {name} above {option.above} ({values[option.above]:g}).")
         return values
+
+    def check_sets(self, names: Iterable[str]) -> None:
+        """Raise a `UsageError` unless each name is that of one of the pipeline's image sets."""
+        for name in names:
+            if not (self.together and name in self.inputs):
+                known = ", ".join(self.inputs) if self.together else "none"
+                raise UsageError(f"{self.name} has no image set {name!r}. Its sets: {known}.")
 
 
 def _checked(name: str, option: Option, value: Any) -> Any:
@@ -75,7 +86,7 @@ def load_pipeline(name: str) -> type[Pipeline]:
 def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
     """A pipeline's declarations, checked."""
     for wanted in pipeline.inputs.values():
-        for matches in ([wanted.match], *wanted.refuse.values(), *wanted.prefer):
+        for matches in ([wanted.match], wanted.names, *wanted.refuse.values(), *wanted.prefer):
             for match in matches:
                 Rule.parse(match)
     try:
@@ -88,8 +99,9 @@ def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
         evidence = min(levels, key=_WEAKEST_FIRST.index)
     except (OSError, ValueError, KeyError) as error:
         raise UsageError(f"A model of {name!r} can't be read: {error!r}. Reinstall it.") from error
+    inputs, options = dict(pipeline.inputs), dict(pipeline.options)
     return Declaration(
-        name, pipeline.version, dict(pipeline.inputs), dict(pipeline.options), versions, evidence
+        name, pipeline.version, inputs, options, versions, evidence, pipeline.together
     )
 
 

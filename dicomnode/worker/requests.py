@@ -1,6 +1,7 @@
 """Paths as a person names them, to jobs. `run` and `dicomnode.testing` both start here."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from dicomnode.config import Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.files import Named, find, is_nifti, printable
 from dicomnode.imaging.series import stacks_of
+from dicomnode.imaging.stacks import Stack
 from dicomnode.worker.discovery import Declaration
 from dicomnode.worker.job import Job
-from dicomnode.worker.planning import by_study, nifti_job, plan, refused_job
+from dicomnode.worker.planning import by_study, nifti_job, plans, refused_job
 
 
 def jobs_for(
@@ -21,26 +23,30 @@ def jobs_for(
     scratch: Path,
     watch: Callable[[list[Named]], Iterable[Named]] = iter,
 ) -> list[Job]:
-    """One job for each study and each lone NIfTI file, or one for files named `input=FILE`."""
+    """One job for each study or acquisition and each lone NIfTI file, or for `input=PATH`s."""
     pipeline.settings(options)
-    named = dict(str(a).split("=", 1) for a in arguments if "=" in str(a) and not Path(a).exists())
-    if named:
-        if len(named) < len(arguments):
-            raise UsageError("Name every file once, as input=FILE, or name none.")
-        files = {name: Path(os.path.expanduser(path)) for name, path in named.items()}
-        for path in files.values():
+    route = Route(pipeline=pipeline.name, options=dict(options), refusal_picture=False)
+    pairs = [str(a).split("=", 1) for a in arguments if "=" in str(a) and not Path(a).exists()]
+    named = {name.strip().lower(): Path(os.path.expanduser(path)) for name, path in pairs}
+    if named and len(named) < len(arguments):
+        raise UsageError("Name every file once, as input=FILE, or name none.")
+    if named and not (pipeline.together and not any(is_nifti(p.name) for p in named.values())):
+        for path in named.values():
             if not (path.is_file() and is_nifti(path.name)):
                 raise UsageError(
                     f"{path} does not exist or is not NIfTI. Give DICOM without a name."
                 )
-        return [nifti_job({n: (p, printable(p.name)) for n, p in files.items()}, pipeline, options)]
-    found = find([Path(argument) for argument in arguments], scratch, watch)
-    route = Route(pipeline=pipeline.name, options=dict(options), refusal_picture=False)
-    plans = [plan(study, route, pipeline) for study in by_study(stacks_of(found.images))]
-    jobs = [_told_of(found.unreadable, p.job) for p in plans if p.job]
-    jobs += [
-        nifti_job({next(iter(pipeline.inputs)): file}, pipeline, options) for file in found.nifti
+        return [nifti_job({n: (p, printable(p.name)) for n, p in named.items()}, pipeline, options)]
+    found = find(list(named.values()) or [Path(a) for a in arguments], scratch, watch)
+    stacks = stacks_of(found.images)
+    roles = _roles(stacks, named, pipeline)
+    jobs = [
+        _told_of(found.unreadable, one.job)
+        for study in by_study(stacks)
+        for one in plans(study, route, pipeline, {s: roles[s] for s in study if s in roles})
+        if one.job
     ]
+    jobs += _nifti_jobs(found.nifti, pipeline, options)
     why = (
         "; ".join(f"{name} {reason}" for name, reason in found.skipped[:3]) or "there are no files"
     )
@@ -49,6 +55,43 @@ def jobs_for(
             f"No scan was found: {why}. Give DICOM images or a NIfTI file.", pipeline, options
         )
     ]
+
+
+def _roles(
+    stacks: Sequence[Stack], named: Mapping[str, Path], pipeline: Declaration
+) -> dict[Stack, str]:
+    """The image sets that a person has named by their folders."""
+    pipeline.check_sets(named)
+    roles: dict[Stack, str] = {}
+    for name, path in named.items():
+        within = [stack for stack in stacks if not stack.aside and _lies_in(stack, path)]
+        if (
+            not within
+            or (len(within) > 1 and not pipeline.inputs[name].each)
+            or roles.keys() & within
+        ):
+            raise UsageError(
+                f"Give {name} a folder or file that holds that image set and no other."
+            )
+        roles |= dict.fromkeys(within, name)
+    return roles
+
+
+def _lies_in(stack: Stack, path: Path) -> bool:
+    return stack.frames[0].instance.path.resolve().is_relative_to(path.resolve())
+
+
+def _nifti_jobs(
+    files: Sequence[Named], pipeline: Declaration, options: Mapping[str, Any]
+) -> list[Job]:
+    """Image sets are known by their file names, and those of one folder make one job."""
+    if not pipeline.together:
+        return [nifti_job({next(iter(pipeline.inputs)): file}, pipeline, options) for file in files]
+    folders: dict[tuple[Path, Path], dict[str, Named]] = defaultdict(dict)
+    for path, name in files:
+        stem = Path(name).name.lower().partition(".nii")[0]
+        folders[path.parent, Path(name).parent][stem] = (path, name)
+    return [nifti_job(sets, pipeline, options) for sets in folders.values()]
 
 
 def _told_of(unreadable: Sequence[str], job: Job) -> Job:

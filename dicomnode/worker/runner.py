@@ -2,14 +2,13 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from dicomnode.errors import Refusal, UsageError
-from dicomnode.imaging.instances import Frame, read_instance
+from dicomnode.imaging.instances import Frame, Instance, read_instance
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.imaging.selection import grid_objection
 from dicomnode.imaging.stacks import Stack, stack_of
@@ -17,9 +16,9 @@ from dicomnode.imaging.volumes import load_volume
 from dicomnode.results.folder import write_refusal, write_result
 from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
-from dicomnode.sdk import Case, Finding, Grid, Model, Pipeline, Report, Volume
+from dicomnode.sdk import Case, Input, Model, Pipeline, Report, Volume
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.job import RESULT, Job, Source
+from dicomnode.worker.job import RESULT, Job
 
 _SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
 Step = Callable[[str], None]
@@ -41,7 +40,7 @@ def run_job(
     job = Job.read(folder)
     pipeline = pipeline or load_pipeline(job.pipeline)
     declared = declare(job.pipeline, pipeline)
-    frames = {name: _frames(folder, some) for name, some in job.inputs.items() if some[0].frames}
+    frames = _frames(folder, job)
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
         job.pipeline, declared.version, declared.models, declared.evidence, series_uids,
@@ -61,11 +60,15 @@ def run_job(
     return partial.rename(folder / RESULT)
 
 
-def _frames(folder: Path, sources: Sequence[Source]) -> list[Frame]:
-    frames, instance = [], None
-    for source in sources:
-        instance = read_instance(folder / source.path, source.name, like=instance)
-        frames += [instance.frames[number - 1] for number in source.frames]
+def _frames(folder: Path, job: Job) -> dict[str, list[Frame]]:
+    """The frames of each DICOM input. One file may serve several."""
+    instances: dict[Path, Instance] = {}
+    frames: dict[str, list[Frame]] = defaultdict(list)
+    last = None
+    for name, source in ((n, s) for n, some in job.inputs.items() for s in some if s.frames):
+        if source.path not in instances:
+            last = instances[source.path] = read_instance(folder / source.path, source.name, last)
+        frames[name] += [instances[source.path].frames[number - 1] for number in source.frames]
     return frames
 
 
@@ -90,9 +93,14 @@ def _analyse(
     findings, warnings = read_findings(out / "findings")
     case = replace(case, warnings=warnings)
     report = analysis.report(case, findings)
-    for finding in report.findings:
-        _check_grid(finding, grid)
-    for name in (name for name, stack in stacks.items() if stack.get("Modality") == "MR"):
+    grids = {f.label: f.mask.grid for f in report.findings if f.mask}
+    grids |= {name: one.volume.grid for name, one in report.maps.items()}
+    if strays := [name for name, own in grids.items() if not own.coincides_with(grid)]:
+        raise ValueError(f"{strays[0]!r} is not on the grid of the first input.")
+    for name, stack in stacks.items():
+        # A pipeline that asks for mapped values says for itself what they are.
+        if stack.get("Modality") != "MR" or _input(pipeline, name).scale == "mapped":
+            continue
         note = f"MR values of {name!r} are in {_SCALES[case.volume(name).acquisition['Scale']]}."
         report = replace(report, notes=[*report.notes, note])
     step("writing")
@@ -112,7 +120,7 @@ def _case(
     def volume(name: str) -> Volume:
         step("reading")
         if name in stacks:
-            return load_volume(stacks[name], pipeline.inputs[name].scale)
+            return load_volume(stacks[name], _input(pipeline, name).scale)
         source, wanted = job.inputs[name][0], pipeline.inputs[name]
         image = read_nifti(folder / source.path, source.name)
         if objection := grid_objection(wanted, image.grid):
@@ -129,10 +137,5 @@ def _case(
     return Case(volume, model, tuple(job.inputs), job.options, list(job.warnings))
 
 
-def _check_grid(finding: Finding, grid: Grid) -> None:
-    own = finding.mask.grid if finding.mask else grid
-    same = np.allclose(own.origin_lps, grid.origin_lps, atol=0.01) and np.allclose(
-        own.steps_lps, grid.steps_lps, atol=1e-4
-    )
-    if own.shape != grid.shape or not same:
-        raise ValueError(f"The mask of {finding.label!r} is not on the grid of the first input.")
+def _input(pipeline: type[Pipeline], name: str) -> Input:
+    return pipeline.inputs[name.partition("/")[0]]

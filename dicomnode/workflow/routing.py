@@ -7,7 +7,7 @@ from dicomnode.config import Config
 from dicomnode.errors import UsageError
 from dicomnode.imaging.stacks import Stack
 from dicomnode.worker.discovery import Declaration, declare_apart
-from dicomnode.worker.planning import Plan, by_study, plan
+from dicomnode.worker.planning import Plan, by_study, plans
 
 
 class Router:
@@ -20,16 +20,22 @@ class Router:
             declared = found[route.pipeline]
             if not isinstance(declared, Declaration):
                 raise UsageError(f"{file}: routes[{number}].pipeline: {declared}")
-            try:
-                declared.settings(route.options)
-            except UsageError as error:
-                raise UsageError(f"{file}: routes[{number}].options: {error}") from None
+            for key, check in (
+                ("options", declared.settings),
+                ("inputs", declared.check_sets),
+                ("wait_for", declared.check_sets),
+            ):
+                try:
+                    check(getattr(route, key) or {})
+                except UsageError as error:
+                    raise UsageError(f"{file}: routes[{number}].{key}: {error}") from None
             self._routes.append((route, declared))
 
     def plans(self, stacks: Sequence[Stack]) -> list[Plan]:
-        """One plan for each study and route."""
+        """The plans of each study and route."""
         return [
-            plan(study, route, declared)
+            one
             for study in by_study(stacks)
             for route, declared in self._routes
+            for one in plans(study, route, declared)
         ]

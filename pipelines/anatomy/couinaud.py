@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dicomnode.sdk import Array, Code, Grid, Mask, Model, Volume
+from dicomnode.sdk import Array, Code, Grid, Mask, Model, Volume, codes
 from pipelines.anatomy import MODELS
 
 COUINAUD_MODELS = {"couinaud": MODELS / "couinaud"}
@@ -20,6 +20,7 @@ _SNOMED = (
     "277961009",
     "277962002",
 )
+SEGMENT = codes.private("COUINAUD", "Couinaud (estimated)")
 SEGMENT_CODES = {
     n: Code(code, "SCT", f"Segment {n}") for n, code in zip(NUMERALS, _SNOMED, strict=True)
 }

@@ -64,11 +64,6 @@ def is_uncertain(doubt: float) -> bool:
 def cut_face_mm2(mask: Mask, ct: Volume) -> float:
     """The area over which a mask meets the scan's ends, its sides or the reconstruction circle."""
     depth, rows, columns = mask.grid.shape
-    ends = [
-        mask.areas_mm2[n]
-        for n, at in ((0, mask.box[0].start == 0), (-1, mask.box[0].stop == depth))
-        if at
-    ]
     # Outside the circle, a pixel holds one value in every slice, whatever the padding tag says.
     some = ct.array[:: max(depth // 24, 1)]
     unseen = (some.max(axis=0) == some.min(axis=0)) & (some[0] <= -1000)
@@ -79,7 +74,7 @@ def cut_face_mm2(mask: Mask, ct: Volume) -> float:
     near = ndimage.maximum_filter(unseen, 2 * reach + 1) | beside
     touching = np.count_nonzero(mask.array[:, near[mask.box[1:]]], axis=1)
     sides = touching @ mask.grid.slab_mm[mask.box[0]] * mask.grid.spacing_mm[2]
-    return float(sum(ends) + sides)
+    return mask.end_faces_mm2() + float(sides)
 
 
 def is_cut_off(liver: Mask, ct: Volume) -> bool:

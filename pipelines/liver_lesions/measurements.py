@@ -9,7 +9,6 @@ from dicomnode.sdk.measures import mean_and_sd
 LIVER = Kind("liver", codes.LIVER, colour=(235, 170, 70))
 LESION = Kind("lesion", codes.LESION, codes.ABNORMALITY, (255, 50, 70), site=codes.LIVER)
 PHASE = codes.private("PHASE", "Contrast phase (estimated)")
-SEGMENT = codes.private("COUINAUD", "Couinaud (estimated)")
 HYPERDENSE_HU = 200
 FLUID_HU = (-10, 20)
 _VESSEL_STEP_MM = 1.5

@@ -20,14 +20,20 @@ from dicomnode.sdk import (
 from dicomnode.sdk.drawing import caption, overview
 from dicomnode.sdk.rendering import mesh_of, smoothed
 from pipelines.anatomy import phase as phases
-from pipelines.anatomy.couinaud import COUINAUD_MODELS, SEGMENT_CODES, Segments, segments_of
+from pipelines.anatomy.couinaud import (
+    COUINAUD_MODELS,
+    SEGMENT,
+    SEGMENT_CODES,
+    Segments,
+    segments_of,
+)
 from pipelines.anatomy.liver import LIVER_MODELS, Survey, other_ways_round, refine, survey
 from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions import gates, measurements, pictures
 from pipelines.liver_lesions import network as network  # registers H-DenseUNet
 from pipelines.liver_lesions.deposits import sort_dense, with_deposits
 from pipelines.liver_lesions.detection import Region, candidates
-from pipelines.liver_lesions.measurements import LESION, LIVER, PHASE, SEGMENT
+from pipelines.liver_lesions.measurements import LESION, LIVER, PHASE
 from pipelines.liver_lesions.series import LIVER_CT
 
 _NOISY_HU = 45

@@ -56,6 +56,19 @@ def outline(sets: Mapping[str, Volume], model: Model) -> Outline:
     logits = model.logits(list(channels.values()), grid)
     logit = logits["liver"].array
     body = ndimage.binary_fill_holes(Mask.from_array(logit > 0, grid).largest().full())
-    doubt = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT) / max(np.count_nonzero(body), 1)
+    doubt = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT) / max(int(body.sum()), 1)
     whole = np.where(body == (logit > 0), logit, np.where(body, 4, -4)).astype(np.float32)
     return Outline(Volume(whole, grid), logits["left_of_ligament"], float(doubt))
+
+
+def unmoved_by_a_swap(sets: Mapping[str, Volume]) -> dict[str, Volume]:
+    """The sets in forms that stay the same if fat and water change places; none if all do."""
+    if not ("fat_fraction" in sets or {"water", "fat"} <= sets.keys()):
+        return {}
+    grid, arrays = next(iter(sets.values())).grid, {n: v.array for n, v in sets.items()}
+    water, fat = arrays.pop("water", None), arrays.pop("fat", None)
+    if water is not None and fat is not None:
+        arrays = {"in_phase": water + fat, "opposed_phase": np.abs(water - fat), **arrays}
+    if "fat_fraction" in arrays:
+        arrays["fat_fraction"] = 50 - np.abs(arrays["fat_fraction"] - 50)
+    return {name: Volume(array, grid) for name, array in arrays.items()}

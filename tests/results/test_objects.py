@@ -15,7 +15,7 @@ from dicomnode.results.segmentation import verify
 from dicomnode.sdk import Finding, Input, Kind, Mask, Pipeline, codes, volume_of
 from dicomnode.testing import run_pipeline
 from dicomnode.worker.discovery import declare
-from dicomnode.worker.planning import plan
+from dicomnode.worker.planning import plans
 from dicomnode.worker.runner import run_job
 from tests.support.programs import BIN, call, tool, validator_errors
 from tests.support.scans import edit, enhanced, lopsided, series, stacks
@@ -32,9 +32,9 @@ def giving(findings_of):
 
 
 def by_route(tmp_path, **settings):
-    job = plan(
+    job = plans(
         stacks(tmp_path / "in"), Route(pipeline="bright", **settings), declare("bright", Bright)
-    ).job
+    )[0].job
     job.lay_out(tmp_path / "job")
     return run_job(tmp_path / "job")
 

@@ -5,7 +5,7 @@ import pytest
 from dicomnode.config import Route
 from dicomnode.sdk import Grid
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.planning import by_study, plan
+from dicomnode.worker.planning import by_study, plans
 from tests.support.scans import ids_of, lopsided, series, stacks
 
 CORONAL = [[0, 1, 0], [0, 0, -1], [1, 0, 0]]
@@ -27,7 +27,7 @@ def study(folder, *each):
 
 
 def planned(found, name="liver_lesions", **route):
-    return plan(found, Route(pipeline=name, **route), declare(name, load_pipeline(name)))
+    return plans(found, Route(pipeline=name, **route), declare(name, load_pipeline(name)))[0]
 
 
 @pytest.mark.parametrize(
@@ -116,9 +116,8 @@ def test_identity_is_the_frames_options_and_versions(tmp_path):
     declared = declare("bright", load_pipeline("bright"))
 
     def identity(*files, declared=declared, **options):
-        return plan(
-            stacks(*files), Route(pipeline="bright", options=options), declared
-        ).job.identity
+        (one,) = plans(stacks(*files), Route(pipeline="bright", options=options), declared)
+        return one.job.identity
 
     first = identity(*paths)
     others = {

@@ -85,7 +85,9 @@ def body_of(
     for number, name in enumerate(ORGANS, start=1):
         organs[share(masks.get(name)) > 0.5] = number
     labelled = share(union(masks.values(), ct.grid))
-    soft = np.maximum(np.clip((hu - max(floor, -80)) / (50 if floor > -50 else 100), 0, 1), labelled)
+    soft = np.maximum(
+        np.clip((hu - max(floor, -80)) / (50 if floor > -50 else 100), 0, 1), labelled
+    )
     wall_mm = _depth_in_hull_mm(soft > 0.6)
     if floor >= LIVER_WINDOW_HU[0]:  # fat is as black as air
         inside = _filled(soft > 0.25) | (wall_mm > 0)

@@ -126,7 +126,9 @@ def _scanner(rng: Generator, body: Body, spacing_mm: Array) -> Scanner:
     _, rows, columns = (np.linspace(-1, 1, n, dtype=np.float32) for n in body.liver.shape)
     middle = np.exp(-2 * rows[:, None] ** 2 - 1.5 * columns**2) - 0.5
     uneven = rng.uniform(0, 0.3) * field(rng, body, spacing_mm, 140)
-    amplified = rng.uniform(0, 1.5) * middle + rng.uniform(0, 0.3) * field(rng, body, spacing_mm, 90)
+    amplified = rng.uniform(0, 1.5) * middle + rng.uniform(0, 0.3) * field(
+        rng, body, spacing_mm, 90
+    )
     return Scanner(
         coil=np.exp(uneven - rng.uniform(-0.2, 0.9) * middle),
         noise=np.exp(amplified + rng.uniform(np.log(0.01), np.log(0.17))),

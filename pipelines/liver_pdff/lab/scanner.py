@@ -26,7 +26,10 @@ class Scanner:
 
 def swapped(tissue: Tissue, where: Array) -> Tissue:
     """Fat taken for water and water for fat, in some or all voxels."""
-    water, fat = np.where(where, tissue.fat, tissue.water), np.where(where, tissue.water, tissue.fat)
+    water, fat = (
+        np.where(where, tissue.fat, tissue.water),
+        np.where(where, tissue.water, tissue.fat),
+    )
     return replace(tissue, water=water, fat=fat)
 
 

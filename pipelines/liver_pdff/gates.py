@@ -1,0 +1,117 @@
+"""Checks that stop a doubtful number."""
+
+import numpy as np
+from scipy import ndimage
+
+from dicomnode.sdk import Array, Mask, Refusal, Volume
+from pipelines.liver_pdff.maps import Maps, signal_percent
+from pipelines.liver_pdff.outline import Outline
+from pipelines.liver_pdff.physics import fat_gain, t1_bias_points
+
+MOST_R2STAR_PER_S = 300
+"""Beyond it, the later echoes of an ordinary protocol hold little but noise."""
+MOST_T1_BIAS_POINTS = 2.0
+_LIVER_ML = (150, 7000)
+_MOST_DOUBT = 0.6
+_SWAPPED_ML, _SWAPPED_MM = 4.0, 11.0
+_MOST_MISFIT, _MOST_SD_POINTS, _MOST_DISAGREEMENT_POINTS = 0.15, 12.0, 8.0
+_MOST_FOLDED_FIT_PERCENT = 40.0
+_CUT_FACES_MM2 = 2500
+_SWAP = (
+    "Fat and water are swapped in {} the liver. Reconstruct or repeat the scan, shimmed over the "
+    "liver."
+)
+_IRON = "The liver holds too much iron for a valid fat fraction: {}. Use an iron protocol."
+
+
+def is_liver(found: Outline, liver: Mask) -> bool:
+    """Whether an outline is sure enough, and of a size that a liver or a slab of one has."""
+    return _LIVER_ML[0] <= liver.volume_ml <= _LIVER_ML[1] and found.doubt <= _MOST_DOUBT
+
+
+def no_liver() -> Refusal:
+    """For a scan in which no outline passes."""
+    return Refusal(
+        "No liver could be outlined with confidence. Check that the scan covers the upper abdomen "
+        "and has no heavy artefact; if so, measure by hand."
+    )
+
+
+def is_whole(liver: Mask) -> bool:
+    """Whether enough of the liver is in the scan to tell its segments from its shape."""
+    return liver.end_faces_mm2() <= _CUT_FACES_MM2
+
+
+def check_iron(maps: Maps, liver: Mask) -> None:
+    """By R2*, or else by a liver that fades between the opposed and the in-phase echo."""
+    if "r2star" in maps.sets:
+        rate = float(np.median(maps.volume("r2star").values(liver)))
+        if rate > MOST_R2STAR_PER_S:
+            raise Refusal(_IRON.format(f"R2* is about {rate:.0f}/s, past {MOST_R2STAR_PER_S}/s"))
+    elif {"in_phase", "opposed_phase"} <= maps.sets.keys():
+        later, first = (
+            np.median(maps.volume(n).values(liver)) for n in ("in_phase", "opposed_phase")
+        )
+        if later < 0.8 * first:
+            raise Refusal(_IRON.format("it is darker in phase than opposed"))
+
+
+def check_swap(maps: Maps, liver: Mask) -> None:
+    """No liver is more than half fat, so a thick patch that is has been swapped."""
+    reach = [max(round(_SWAPPED_MM / step), 1) for step in liver.grid.spacing_mm]
+    inner = ndimage.binary_erosion(liver.array, np.ones((1, 3, 3)))
+    for percent in (maps.sets.get("fat_fraction"), signal_percent(maps.sets)):
+        if percent is None:
+            continue
+        fatty = inner & (ndimage.median_filter(percent[liver.box], (1, 3, 3)) > 50.5)
+        thick = ndimage.maximum_filter(ndimage.minimum_filter(fatty, reach, mode="constant"), reach)
+        patch = Mask.from_array(thick, liver.grid, liver.box)
+        if patch.volume_ml >= _SWAPPED_ML:
+            raise Refusal(_SWAP.format("all of" if fatty.sum() > 0.9 * inner.sum() else "part of"))
+
+
+def check_agreement(maps: Maps, liver: Mask) -> None:
+    """The scanner's map and its water and fat images must tell the same story."""
+    expected = signal_percent(maps.sets)
+    if maps.source != "scanner" or expected is None:
+        return
+    stated, seen = (
+        float(np.median(Volume(percent, maps.grid).values(liver)))
+        for percent in (maps.sets["fat_fraction"], expected)
+    )
+    if abs(stated - seen) > _MOST_DISAGREEMENT_POINTS + 0.15 * min(stated, seen):
+        raise Refusal(
+            "The fat fraction map contradicts the water and fat images in the liver, so its unit "
+            "is wrong or they are from different acquisitions. Send the sets of one."
+        )
+
+
+def check_fit(maps: Maps, parenchyma: Mask) -> None:
+    """Refuse echoes that the signal model does not explain, or can't resolve."""
+    if maps.misfit is None:
+        return
+    if np.median(Volume(maps.misfit, maps.grid).values(parenchyma)) > _MOST_MISFIT:
+        raise Refusal(
+            "The echoes do not fit a mix of water and fat. Check them for motion, noise and wrong "
+            "echo times, or send the scanner's own fat fraction map."
+        )
+    percent = maps.volume("fat_fraction").values(parenchyma)
+    if maps.folded and np.median(percent) > _MOST_FOLDED_FIT_PERCENT:
+        raise Refusal(
+            f"The liver is over {_MOST_FOLDED_FIT_PERCENT:.0f} % fat, which magnitude echoes can't "
+            "measure. Send the phase images too, or the scanner's own fat fraction map."
+        )
+
+
+def is_too_noisy(percent: Array) -> bool:
+    """Whether the values in an ROI scatter so widely that their mean says nothing."""
+    return bool(percent.std() > _MOST_SD_POINTS)
+
+
+def t1_bias(maps: Maps, percent: float) -> float | None:
+    """In points, at the measured fat fraction or at 10 %, whichever is more; None if unknown."""
+    if not {"FlipAngle", "RepetitionTime"} <= maps.protocol.keys():
+        return None
+    field_t = maps.protocol.get("MagneticFieldStrength", 3.0)
+    gain = fat_gain(maps.protocol["FlipAngle"], maps.protocol["RepetitionTime"], field_t)
+    return t1_bias_points(max(percent, 10), gain)

@@ -1,0 +1,38 @@
+"""How well the mean of five ROIs agrees with the mean of nine."""
+
+import numpy as np
+
+from dicomnode.learning.lab import Tables
+from dicomnode.sdk import Picture
+from dicomnode.sdk.drawing import Sheet
+from pipelines.liver_pdff.lab.scoring import EACH_SCAN
+
+
+def agreement(tables: Tables) -> list[Picture]:
+    """A Bland-Altman and a correlation plot, of the scans that have both means."""
+    rows = tables[EACH_SCAN]
+    pairs = [(row["five_rois"], row["nine_rois"]) for row in rows]
+    pairs = [pair for pair in pairs if None not in pair]
+    if len(pairs) < 3:
+        return []
+    five, nine = np.array(pairs).T
+    sheet = Sheet(f"Five ROIs against nine: {len(pairs)} of {len(rows)} simulated scans", 640)
+    left, right = (
+        sheet.figure.add_axes((x, 0.15, 0.4, 0.7), facecolor="0.1") for x in (0.07, 0.57)
+    )
+    bias, reach = (five - nine).mean(), 1.96 * (five - nine).std(ddof=1)
+    left.scatter((five + nine) / 2, five - nine, color="orange")
+    for level in (bias - reach, bias, bias + reach):
+        left.axhline(level, color="white", linestyle="-" if level == bias else "--")
+    left.set(xlabel="Mean of the two (PDFF, %)", ylabel="Five less nine (points)")
+    left.set_title(f"Bias {bias:z.2f}, limits {bias - reach:z.2f} to {bias + reach:z.2f}")
+    slope, intercept = np.polyfit(nine, five, 1)
+    right.scatter(nine, five, color="orange")
+    right.axline((0, intercept), slope=slope, color="white")
+    right.set(xlabel="Nine ROIs (PDFF, %)", ylabel="Five ROIs (PDFF, %)")
+    right.set_title(f"r = {np.corrcoef(nine, five)[0, 1]:.3f}, slope {slope:.3f}")
+    for axes in (left, right):
+        axes.tick_params(colors="white")
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label):
+            text.set_color("white")
+    return [sheet.picture()]
