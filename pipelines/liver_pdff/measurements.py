@@ -40,6 +40,7 @@ class Quantity:
     stem: str
     ending: str
     name: str
+    letters: str
     concept: Code
     unit: Code
 
@@ -53,7 +54,7 @@ class Quantity:
         if not over:
             return Measurement(self.key, value, self.concept, self.unit, codes.MEAN)
         prefix = over.lower().replace(" ", "_").replace("-", "_")
-        code = f"{prefix[:4]}{self.stem.replace('_', '')[:12]}".upper()
+        code = f"{prefix.partition('_')[0].upper()}-{self.letters}"
         concept = codes.private(code, f"{over} {self.name}")
         return Measurement(f"{prefix}_{self.key}", value, concept, self.unit, codes.MEAN)
 
@@ -64,13 +65,13 @@ class Quantity:
 
 
 PDFF = Quantity(
-    "fat_fraction", "pdff", "percent", "PDFF", Code("129100", "DCM", "Fat fraction"), codes.PERCENT
+    "fat_fraction", "pdff", "percent", "PDFF", "PDFF", Code("129100", "DCM", "Fat fraction"), codes.PERCENT
 )
 SIGNAL_FAT = Quantity(
-    "fat_fraction", "signal_fat_fraction", "percent", "signal fat fraction",
+    "fat_fraction", "signal_fat_fraction", "percent", "signal fat fraction", "SFF",
     codes.private("SIGNALFF", "Signal fat fraction"), codes.PERCENT,
 )  # fmt: skip
-RATE = Quantity("r2star", "r2star", "per_s", "R2*", R2STAR, codes.PER_SECOND)
+RATE = Quantity("r2star", "r2star", "per_s", "R2*", "R2STAR", R2STAR, codes.PER_SECOND)
 
 
 def quantities(maps: Maps, fat: Quantity) -> list[Quantity]:
