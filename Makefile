@@ -20,6 +20,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev tools
 	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
+	$(BIN)/python benchmarks/pdff_job.py
 	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
 

@@ -26,7 +26,6 @@ from dicomnode.worker.local import LocalWorker
 from dicomnode.worker.requests import jobs_for
 from pipelines.liver_lesions.lab.phantom import abdomen
 
-PIPELINE = "liver_lesions"
 CASES = [(110, 2.5, False, 5), (110, 2.5, True, 5), (800, 0.6, True, 3)]
 
 
@@ -46,11 +45,11 @@ def peak_gb() -> float:
     return max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 2**20
 
 
-def measure(folder: Path, scratch: Path, lesions: bool, repeats: int) -> str:
+def measure(pipeline: str, folder: Path, scratch: Path, repeats: int, **options: object) -> str:
     """One warm-up job, then `repeats` timed ones, in a new worker."""
-    declared = declare(PIPELINE, load_pipeline(PIPELINE))
-    (job,) = jobs_for([folder], declared, {"lesions": lesions}, scratch)
-    worker, never, seconds = LocalWorker([PIPELINE], 600, 16), threading.Event(), []
+    declared = declare(pipeline, load_pipeline(pipeline))
+    (job,) = jobs_for([folder], declared, options, scratch)
+    worker, never, seconds = LocalWorker([pipeline], 600, 16), threading.Event(), []
     try:
         for _ in range(repeats + 1):
             job.lay_out(scratch / "job")
@@ -63,10 +62,9 @@ def measure(folder: Path, scratch: Path, lesions: bool, repeats: int) -> str:
         worker.close()
     if result["status"] != "ok":
         sys.exit(result["reason"])
-    liver, *found = result["findings"]
     return (
         f"median {statistics.median(seconds[1:]):5.1f} s (first job {seconds[0]:.1f} s), "
-        f"peak {peak:.2f} GB; {liver['measurements'].get('volume_ml')} mL, {len(found)} lesions"
+        f"peak {peak:.2f} GB; {len(result['findings'])} findings"
     )
 
 
@@ -84,10 +82,8 @@ def main() -> None:
             if not folder.exists():
                 write_series(resized(scan, slices, gap_mm), folder, SliceThickness=gap_mm)
             work = "with lesions" if lesions else "liver only  "
-            print(
-                f"512 x 512 x {slices}, {work}: {measure(folder, scratch, lesions, repeats)}",
-                flush=True,
-            )
+            figures = measure("liver_lesions", folder, scratch, repeats, lesions=lesions)
+            print(f"512 x 512 x {slices}, {work}: {figures}", flush=True)
 
 
 if __name__ == "__main__":
