@@ -15,10 +15,13 @@ Sets = list[Stack]
 
 
 def acquisitions(contents: Mapping[Stack, Hashable]) -> list[Sets]:
-    """Groups of stacks, in their order, in none of which the same content occurs twice."""
+    """Groups of stacks, in their order, in none of which the same content occurs twice.
+
+    A second copy of a set within one breath-hold is left out.
+    """
     places: list[Sets] = []
     for stack in sorted(contents, key=lambda stack: -len(stack.frames)):
-        if place := next((sets for sets in places if _lies_within(stack, sets[0])), None):
+        if place := next((sets for sets in places if lies_within(stack, sets[0])), None):
             place.append(stack)
         else:
             places.append([stack])
@@ -27,7 +30,7 @@ def acquisitions(contents: Mapping[Stack, Hashable]) -> list[Sets]:
     return sorted(groups, key=lambda sets: order[sets[0]])
 
 
-def _lies_within(stack: Stack, longer: Stack) -> bool:
+def lies_within(stack: Stack, longer: Stack) -> bool:
     """Whether each of its slices is one of the other's."""
     if any(stack.get(k) != longer.get(k) for k in ("Rows", "Columns", "FrameOfReferenceUID")):
         return False
@@ -45,19 +48,20 @@ def _apart(sets: Sets, contents: Mapping[Stack, Hashable]) -> list[Sets]:
     def repeats(some: Sets) -> int:
         return len(some) - len({contents[stack] for stack in some})
 
-    splits = [_by_time(sets), *(_by_value(sets, k) for k in ("FlipAngle", "RepetitionTime"))]
-    if repeats(sets):
-        keywords = (
-            "TemporalPositionIdentifier", "AcquisitionNumber", "SeriesInstanceUID",
-            "AcquisitionTime", "ProtocolName",
-        )  # fmt: skip
-        splits += [
-            p for k in keywords if sum(map(repeats, p := _by_value(sets, k))) < repeats(sets)
-        ]
-    for parts in splits:
-        # A value that differs in every set is the set's own, such as its time of reconstruction.
-        if 1 < len(parts) < len(sets):
-            return [group for part in parts for group in _apart(part, contents)]
+    splits = [_by_value(sets, keyword) for keyword in ("FlipAngle", "RepetitionTime")]
+    moments = _by_time(sets)
+    # Where three or more sets each have a time of their own, it is that of their reconstruction.
+    splits += [moments] if moments and len(moments) < max(len(sets), 3) else []
+    keywords = (
+        "TemporalPositionIdentifier", "AcquisitionNumber", "SeriesInstanceUID", "AcquisitionTime",
+        "ProtocolName",
+    )  # fmt: skip
+    for parts in (_by_value(sets, keyword) for keyword in keywords):
+        splits += (
+            [parts] if len(parts) < len(sets) and sum(map(repeats, parts)) < repeats(sets) else []
+        )
+    if parts := next((parts for parts in splits if len(parts) > 1), []):
+        return [group for part in parts for group in _apart(part, contents)]
     runs: list[Sets] = [[]]
     for stack in sets:
         runs += [[]] if repeats([*runs[-1], stack]) else []
@@ -65,7 +69,11 @@ def _apart(sets: Sets, contents: Mapping[Stack, Hashable]) -> list[Sets]:
     # Series numbers tell acquisitions apart only where each repeats the order of the first.
     orders = [[contents[stack] for stack in run] for run in runs]
     in_turn = all(order == orders[0][: len(order)] for order in orders)
-    return runs if in_turn else [[stack] for stack in sets]
+    if in_turn and len(runs[0]) > 1:
+        return runs
+    if len(moments) == 1:  # one breath-hold, of which some sets were made twice
+        return [list({contents[stack]: stack for stack in sets[::-1]}.values())[::-1]]
+    return [[stack] for stack in sets]
 
 
 def _grouped(sets: Sets, key: Callable[[Stack], Hashable]) -> list[Sets]:
@@ -86,9 +94,10 @@ def _by_value(sets: Sets, keyword: str) -> list[Sets]:
 
 
 def _by_time(sets: Sets) -> list[Sets]:
+    """The sets of each breath-hold; nothing, unless all state their time."""
     starts = {stack: start for stack in sets if (start := _start_s(stack)) is not None}
     if len(starts) < len(sets):
-        return [sets]
+        return []
     cuts = [b for a, b in pairwise(sorted(starts.values())) if b - a > _SAME_BREATH_HOLD_S]
     return _grouped(sets, lambda stack: sum(cut <= starts[stack] for cut in cuts))
 

@@ -29,6 +29,7 @@ _ENHANCED_NAMES = {
     "ImageType": "FrameType",
     "EchoTime": "EffectiveEchoTime",
     "TemporalPositionIdentifier": "TemporalPositionIndex",
+    "ImagingFrequency": "TransmitterFrequency",
     "TriggerTime": "NominalCardiacTriggerDelayTime",
     "AcquisitionNumber": "FrameAcquisitionNumber",
     "AcquisitionTime": "FrameAcquisitionDateTime",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dicomnode.imaging.acquisitions import acquisitions
+from dicomnode.imaging.acquisitions import acquisitions, lies_within
 from dicomnode.imaging.selection import is_meant_for, objection
 from dicomnode.imaging.series import SEVERAL_STACKS
 from dicomnode.imaging.stacks import RESEND, Stack
@@ -68,20 +68,26 @@ def roles_of(
         if match
     ]
     volumes = [stack for stack in stacks if not stack.aside]
-    kinds: dict[str, set[Hashable]] = defaultdict(set)
+    kinds: dict[Hashable, set[Hashable]] = defaultdict(set)
     for stack in volumes:
-        kinds[stack.series_uid].add((stack.get("EchoTime"), stack.get("ImageType")))
+        kinds[_protocol_run(stack)].add((stack.get("EchoTime"), stack.get("ImageType")))
     roles = {}
     for stack in volumes:
         for is_own, name, rule, by_description in rules:
-            # A description can't name one set in a series that holds several kinds.
-            applies = not (by_description and len(kinds[stack.series_uid]) > 1)
+            # A description that several kinds of image share names none of them.
+            applies = not (by_description and len(kinds[_protocol_run(stack)]) > 1)
             if rule.holds(stack.get) and (
                 is_own or (applies and is_meant_for(inputs[name], stack))
             ):
                 roles[stack] = name
                 break
     return roles
+
+
+def _protocol_run(stack: Stack) -> Hashable:
+    """Its description, and its time to the minute."""
+    clock = stack.frames[0].tags.text("AcquisitionTime").partition(".")[0]
+    return stack.get("SeriesDescription"), clock[:-2]
 
 
 def gather(roles: Mapping[Stack, str], inputs: Mapping[str, Input]) -> list[Acquisition]:
@@ -92,8 +98,16 @@ def gather(roles: Mapping[Stack, str], inputs: Mapping[str, Input]) -> list[Acqu
         keywords = (each, "ImageType", "ComplexImageComponent") if each else ()
         return roles[stack], *map(stack.get, keywords)
 
+    def is_alone(stack: Stack) -> bool:
+        """A single echo is no train of echoes, but some other image that has an echo time."""
+        each = inputs[roles[stack]].each
+        others = (s for s in roles if roles[s] == roles[stack] and s.get(each) != stack.get(each))
+        return bool(each) and not any(
+            lies_within(stack, s) or lies_within(s, stack) for s in others
+        )
+
     found = []
-    for sets in acquisitions({stack: content(stack) for stack in roles}):
+    for sets in acquisitions({stack: content(stack) for stack in roles if not is_alone(stack)}):
         most = max(
             len(stack.frames) for stack in sets if stack.grid or not any(s.grid for s in sets)
         )

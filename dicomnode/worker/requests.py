@@ -12,6 +12,7 @@ from dicomnode.imaging.files import Named, find, is_nifti, printable
 from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.stacks import Stack
 from dicomnode.worker.discovery import Declaration
+from dicomnode.worker.gathering import gather
 from dicomnode.worker.job import Job
 from dicomnode.worker.planning import by_study, nifti_job, plans, refused_job
 
@@ -74,6 +75,10 @@ def _roles(
                 f"Give {name} a folder or file that holds that image set and no other."
             )
         roles |= dict.fromkeys(within, name)
+    if len(gather(roles, pipeline.inputs)) > 1:
+        raise UsageError(
+            "These sets differ in place, time or protocol. Give those of one acquisition."
+        )
     return roles
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dicomnode.sdk import Array
 from pipelines.liver_pdff.field_map import field_map
-from pipelines.liver_pdff.physics import LIVER_FAT
+from pipelines.liver_pdff.physics import LIVER_FAT, turned
 
 _MOST_R2STAR_PER_MS, _STEPS = 1.5, 12
 _PHASE_SAMPLES = 30_000
@@ -55,7 +55,7 @@ def fit_complex(signal: Array, times_ms: Array, field_t: float, spacing_mm: Arra
     start = _linear_start(voxels[some], times_ms, fat, offsets_hz[some])
     first = _solve(voxels[some], times_ms, fat, start, True)
     errors = _phase_errors(voxels[some], times_ms, fat, first, places[some])
-    voxels = voxels * np.exp(-1j * (places @ errors).astype(np.float32))
+    voxels = voxels * turned(places @ -errors)
     start = _linear_start(voxels, times_ms, fat, offsets_hz)
     return _spread(_solve(voxels, times_ms, fat, start, True), where)
 
@@ -88,7 +88,7 @@ def _linear_start(voxels: Array, times_ms: Array, fat: Array, offsets_hz: Array)
     start = np.zeros((len(voxels), 6), np.float32)
     start[:, 2], start[:, 3] = 0.05, 2 * np.pi * offsets_hz / 1000
     model = np.stack([np.ones(len(fat)), fat], axis=1) * np.exp(-0.05 * times_ms)[:, None]
-    level = voxels * np.exp(-1j * np.outer(start[:, 3], times_ms.astype(np.float32)))
+    level = voxels * turned(np.outer(start[:, 3], -times_ms.astype(np.float32)))
     parts = level @ np.linalg.pinv(model).T.astype(np.complex64)
     start[:, :2], start[:, 4] = np.abs(parts), np.angle((parts * np.abs(parts)).sum(axis=1))
     return start

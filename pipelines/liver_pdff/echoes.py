@@ -1,12 +1,13 @@
 """A scanner's magnitude, phase, real and imaginary images as one signal for each echo time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dicomnode.sdk import Array, Refusal, Volume
+from pipelines.liver_pdff.physics import turned
 
 _PARTS = {
     "P": "phase", "PHASE": "phase", "PHASE MAP": "phase", "R": "real", "REAL": "real",
@@ -38,7 +39,7 @@ def comparable(volumes: Sequence[Volume]) -> list[Array]:
     return [v.array * np.float32(factor) for v, factor in zip(volumes, factors, strict=True)]
 
 
-def echoes_of(volumes: Sequence[Volume]) -> Echoes:
+def echoes_of(volumes: Sequence[Volume], warn: Callable[[str], None]) -> Echoes:
     """The earliest echoes among some images."""
     parts: dict[float, dict[str, Volume]] = defaultdict(dict)
     for volume in volumes:
@@ -64,9 +65,8 @@ def echoes_of(volumes: Sequence[Volume]) -> Echoes:
     elif every("magnitude"):
         (signal,) = stacked("magnitude")
         if every("phase"):
-            signal = signal * np.exp(
-                1j * _radians(np.stack([e["phase"].array for e in echoes], -1))
-            )
+            phase = np.stack([echo["phase"].array for echo in echoes], axis=-1)
+            signal = _with_phase(signal, phase, warn)
     else:
         raise Refusal(
             "An echo has neither a magnitude nor a real and an imaginary image. Send them."
@@ -83,12 +83,11 @@ def _part(volume: Volume) -> str:
     )
 
 
-def _radians(phase: Array) -> Array:
+def _with_phase(magnitude: Array, phase: Array, warn: Callable[[str], None]) -> Array:
     """Noise takes phase round the whole circle, so its range is its unit."""
     span = float(np.ptp(phase))
     turn = next((turn for turn in _TURNS if abs(span / turn - 1) < 0.02), None)
     if turn is None:
-        raise Refusal(
-            "The unit of the phase images is unknown. Send them as the scanner made them."
-        )
-    return np.asarray(phase * np.float32(2 * np.pi / turn))
+        warn("The unit of the phase images is unknown, so only the magnitudes were used.")
+        return magnitude
+    return np.asarray(magnitude * turned(phase * np.float32(2 * np.pi / turn)))

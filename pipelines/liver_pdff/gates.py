@@ -13,7 +13,7 @@ MOST_R2STAR_PER_S = 300
 MOST_T1_BIAS_POINTS = 2.0
 _LIVER_ML = (150, 7000)
 _MOST_DOUBT = 0.6
-_SWAPPED_ML, _SWAPPED_MM = 4.0, 11.0
+_SWAPPED_ML, _SWAPPED_MM, _SWAPPED_SLICE_MM = 4.0, 11.0, 30.0
 _MOST_MISFIT, _MOST_SD_POINTS, _MOST_DISAGREEMENT_POINTS = 0.15, 12.0, 8.0
 _MOST_FOLDED_FIT_PERCENT = 40.0
 _CUT_FACES_MM2 = 2500
@@ -22,6 +22,13 @@ _SWAP = (
     "liver."
 )
 _IRON = "The liver holds too much iron for a valid fat fraction: {}. Use an iron protocol."
+
+
+_UNFITTED = (
+    "Much of the liver is blank in the scanner's maps, so its fit failed, as it does with iron "
+    "overload. Check the source images."
+)
+_MOST_UNFITTED = 0.3
 
 
 def is_liver(found: Outline, liver: Mask) -> bool:
@@ -45,7 +52,10 @@ def is_whole(liver: Mask) -> bool:
 def check_iron(maps: Maps, liver: Mask) -> None:
     """By R2*, or else by a liver that fades between the opposed and the in-phase echo."""
     if "r2star" in maps.sets:
-        rate = float(np.median(maps.volume("r2star").values(liver)))
+        rates = maps.volume("r2star").values(liver)
+        if np.mean(rates == 0) > _MOST_UNFITTED:
+            raise Refusal(_UNFITTED)
+        rate = float(np.median(rates))
         if rate > MOST_R2STAR_PER_S:
             raise Refusal(_IRON.format(f"R2* is about {rate:.0f}/s, past {MOST_R2STAR_PER_S}/s"))
     elif {"in_phase", "opposed_phase"} <= maps.sets.keys():
@@ -57,17 +67,40 @@ def check_iron(maps: Maps, liver: Mask) -> None:
 
 
 def check_swap(maps: Maps, liver: Mask) -> None:
-    """No liver is more than half fat, so a thick patch that is has been swapped."""
-    reach = [max(round(_SWAPPED_MM / step), 1) for step in liver.grid.spacing_mm]
+    """No liver is more than half fat, so a thick or wide patch that is has been swapped."""
     inner = ndimage.binary_erosion(liver.array, np.ones((1, 3, 3)))
-    for percent in (maps.sets.get("fat_fraction"), signal_percent(maps.sets)):
-        if percent is None:
-            continue
-        fatty = inner & (ndimage.median_filter(percent[liver.box], (1, 3, 3)) > 50.5)
-        thick = ndimage.maximum_filter(ndimage.minimum_filter(fatty, reach, mode="constant"), reach)
-        patch = Mask.from_array(thick, liver.grid, liver.box)
-        if patch.volume_ml >= _SWAPPED_ML:
-            raise Refusal(_SWAP.format("all of" if fatty.sum() > 0.9 * inner.sum() else "part of"))
+    between = ndimage.binary_erosion(inner, np.ones((3, 1, 1)))
+    # A map that ends at 50 % shows a swap, if at all, by reaching its end.
+    limits = (
+        (maps.sets["fat_fraction"], 49.5 if maps.folded else 50.5),
+        (signal_percent(maps.sets), 50.5),
+    )
+    for percent, limit in ((percent, limit) for percent, limit in limits if percent is not None):
+        fatty = ndimage.uniform_filter((percent[liver.box] > limit).astype("f4"), (1, 3, 3)) > 0.5
+        thick = _patches(fatty & inner, liver, (_SWAPPED_MM,) * 3)
+        wide = _patches(fatty & between, liver, (0, _SWAPPED_SLICE_MM, _SWAPPED_SLICE_MM))
+        if wide or thick.volume_ml >= _SWAPPED_ML:
+            raise Refusal(_SWAP.format("all of" if fatty[inner].mean() > 0.9 else "part of"))
+
+
+def _patches(where: Array, liver: Mask, sides_mm: tuple[float, ...]) -> Mask:
+    """The parts of an array over the liver's box that hold a block of some size."""
+    sides = np.maximum(np.round(np.divide(sides_mm, liver.grid.spacing_mm)), 1).astype(int).tolist()
+    kept = ndimage.maximum_filter(ndimage.minimum_filter(where, sides, mode="constant"), sides)
+    return Mask.from_array(kept, liver.grid, liver.box)
+
+
+def check_fitted(maps: Maps, liver: Mask) -> None:
+    """A scanner writes 0 where its fit fails. A true 0 has an R2* beside it, or no fat signal."""
+    if maps.source != "scanner" or np.mean(maps.volume("fat_fraction").values(liver) == 0) < 0.8:
+        return
+    expected = signal_percent(maps.sets)
+    if expected is None:
+        is_borne_out = "r2star" in maps.sets
+    else:
+        is_borne_out = bool(np.median(Volume(expected, maps.grid).values(liver)) < 4)
+    if not is_borne_out:
+        raise Refusal(_UNFITTED)
 
 
 def check_agreement(maps: Maps, liver: Mask) -> None:

@@ -57,6 +57,13 @@ def maps_of(case: Case) -> Maps:
     """The scanner's own map if there is one, else a fit of the echoes, else a two-point ratio."""
     grid = case.volume(case.inputs[0]).grid
     given = {name: _on(case, name, grid) for name in case.inputs}
+    for name in [
+        name for name, volume in given.items() if volume.array.min() == volume.array.max()
+    ]:
+        if name not in ("r2star", "t2star"):
+            raise Refusal(f"The {name.partition('/')[0]} images are blank. Send them again.")
+        case.warn(f"The {name} map is blank, and was not used.")
+        del given[name]
     names = [name for name in _MAGNITUDES if name in given]
     sets = dict(zip(names, comparable([given[name] for name in names]), strict=True))
     protocol = _protocol(case)
@@ -64,13 +71,13 @@ def maps_of(case: Case) -> Maps:
     if "fat_fraction" in given:
         maps = _from_scanner(maps, given["fat_fraction"])
     elif echoes:
-        maps = _from_echoes(maps, echoes_of(echoes))
+        maps = _from_echoes(maps, echoes_of(echoes, case.warn))
     if maps.source == "none":
         maps = _two_point(maps)
     rate = next((name for name in ("r2star", "t2star") if name in given), None)
     if rate and "r2star" not in maps.sets and maps.sets:
-        found = units.r2star_per_s(given[rate], rate == "t2star", _tissue(maps.sets))
-        maps = replace(maps, sets={**maps.sets, "r2star": found})
+        found, note = units.r2star_per_s(given[rate], rate == "t2star", _tissue(maps.sets))
+        maps = replace(maps, sets={**maps.sets, "r2star": found}, method=maps.method + note)
     if not maps.sets:
         raise Refusal("An R2* map alone shows no fat. Send the other sets of its acquisition too.")
     return maps
@@ -98,8 +105,8 @@ def _protocol(case: Case) -> dict[str, float]:
         keyword: float(value)
         for name in case.inputs[::-1]
         for keyword in keywords
-        if isinstance(value := case.volume(name).acquisition.get(keyword), int | float)
-        and value > 0
+        for value in np.atleast_1d(case.volume(name).acquisition.get(keyword, 0)).tolist()[:1]
+        if isinstance(value, int | float) and value > 0
     }
     if not 0.1 <= stated.get("MagneticFieldStrength", 0) <= 12:  # some write it in gauss
         stated.pop("MagneticFieldStrength", None)

@@ -65,7 +65,13 @@ class Quantity:
 
 
 PDFF = Quantity(
-    "fat_fraction", "pdff", "percent", "PDFF", "PDFF", Code("129100", "DCM", "Fat fraction"), codes.PERCENT
+    "fat_fraction",
+    "pdff",
+    "percent",
+    "PDFF",
+    "PDFF",
+    Code("129100", "DCM", "Fat fraction"),
+    codes.PERCENT,
 )
 SIGNAL_FAT = Quantity(
     "fat_fraction", "signal_fat_fraction", "percent", "signal fat fraction", "SFF",

@@ -29,6 +29,12 @@ LIVER_FAT = Spectrum((0.6, -0.5, -1.95, -2.6, -3.4, -3.8), (0.047, 0.039, 0.006,
 """Hamilton et al., NMR in Biomedicine 2011."""
 
 
+def turned(radians: Array) -> Array:
+    """exp(i x) in single precision, several times as fast as numpy's complex exponential."""
+    single = radians.astype(np.float32, copy=False)
+    return np.stack([np.cos(single), np.sin(single)], axis=-1).view(np.complex64)[..., 0]
+
+
 def fat_gain(flip_degrees: float, repetition_ms: float, field_t: float) -> float:
     """How much brighter a spoiled gradient echo makes fat than liver water, proton for proton."""
 

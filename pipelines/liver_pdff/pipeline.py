@@ -117,6 +117,7 @@ def _sound_liver(case: Case, maps: Maps) -> tuple[Outline, Mask]:
     found, liver = sound[0]
     if maps.source != "none":
         gates.check_iron(maps, liver)
+        gates.check_fitted(maps, liver)
         if maps.scale:
             units.check_folded(maps.volume("fat_fraction"), maps.scale, liver)
         for _, one in sound:
@@ -180,7 +181,9 @@ def _quantity(case: Case, maps: Maps, percent: float) -> Quantity:
 
 
 def _notes(case: Case, maps: Maps, graded: bool, has_nine: bool) -> Iterator[str]:
-    yield maps.method + (" It spans 0 to 50 %: more fat would read as less." if maps.folded else "")
+    yield maps.method + (
+        " The fat fraction spans 0 to 50 %: more would read as less." if maps.folded else ""
+    )
     yield (
         f"ROI 1 lies left of the falciform ligament, and ROIs 2 to 5 in equal parts of the rest. "
         f"They and the whole-liver mean keep {EDGE_MM:g} mm from the edge, and clear of what "

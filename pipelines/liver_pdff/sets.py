@@ -47,10 +47,24 @@ INPUTS = {
     ),
     "fat": _set("fat|f", "fat|f"),
     "r2star": _set("r2_?star.*", r"r2.?(\*|s|star)", is_map=True),
-    "t2star": _set("t2_?star_map|t2_?star(_unspecif)?", r"t2.?(\*|s|star)", "r2star", is_map=True),
+    # As the third value, T2_STAR only says how an image is weighted.
+    "t2star": _set(
+        r"t2_?star_map|([^\\]*\\){3,}t2_?star(\\.*)?", r"t2.?(\*|s|star)", "r2star", is_map=True
+    ),
     "echoes": replace(
         _MR,
         names=[{}, {}, {}, {}, {"EchoTime": {"min": 0.3, "max": 30}}],
+        refuse={
+            **_MR.refuse,
+            "These echoes are fat-suppressed or spin echoes, so they give no fat fraction.": [
+                {"ScanOptions": ["FS", "SFS", "WE", "SPIR", "SPAIR"]},
+                {"SpectrallySelectedSuppression": {"not": "NONE", "regex": "."}},
+                {"SpectrallySelectedExcitation": ["WATER", "FAT"]},
+                {"ScanningSequence": ["SE", "IR"]},
+                {"EchoPulseSequence": "SPIN"},
+                {"SeriesDescription": {"regex": r"(?<![a-z])(fs|fat.?sat|spair|spir)(?![a-z])"}},
+            ],
+        },
         each="EchoTime",
         unless="fat_fraction",
     ),

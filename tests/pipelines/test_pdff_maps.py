@@ -155,11 +155,42 @@ def test_echoes_that_are_all_in_phase_are_refused(data, parts):
         maps_of(case_of(echoes(patient(data), 2.3 * np.arange(1, 4), 3, parts)[0]))
 
 
-def test_phase_in_an_unknown_unit_is_refused(data):
+def test_phase_in_an_unknown_unit_is_left_out(data):
     sets, _ = echoes(patient(data), 1.1 * np.arange(1, 7), 3, "MP")
-    sets = {n: replace(v, array=v.array / 4) if "P" in n else v for n, v in sets.items()}
-    with pytest.raises(Refusal, match="unit of the phase"):
-        maps_of(case_of(sets))
+    case = case_of({n: replace(v, array=v.array / 4) if "P" in n else v for n, v in sets.items()})
+    assert "6 magnitude echoes" in maps_of(case).method
+    assert "unit of the phase" in case.warnings[0]
+
+
+def test_echoes_are_fitted_at_the_scanner_s_frequency_and_not_its_nominal_field(data):
+    scan = patient(data, 14)
+    sets, box = echoes(scan, 1.1 * np.arange(1, 7), 2.89, "M")
+    stated = {"MagneticFieldStrength": 3.0, "ImagingFrequency": (123.05, 123.05)}
+    sets = {n: replace(v, acquisition={**v.acquisition, **stated}) for n, v in sets.items()}
+    error = maps_of(case_of(sets)).sets["fat_fraction"] - scan.tissue.pdff_percent[box]
+    assert abs(error[plain(scan)[box]].mean()) < 0.7
+
+
+@pytest.mark.parametrize("names", [ALONE, WITH_IMAGES])
+def test_a_map_clipped_at_50_is_read_where_something_bears_it_out(data, names):
+    scan = patient(data)
+    sets = changed(sets_of(scan, *names), ALONE[0], lambda p: p.clip(0, 50), Units="%")
+    maps = maps_of(case_of(sets))
+    units.check_folded(maps.volume("fat_fraction"), maps.scale, scan.liver)
+    assert (maps.scale.factor, maps.folded) == (1, True)
+
+
+def test_a_map_of_the_liver_alone_is_not_rescaled(data):
+    scan = patient(data, r2star_per_s=450)
+    with pytest.raises(Refusal, match="iron overload"):
+        maps_of(case_of(changed(sets_of(scan), "r2star", lambda rate: rate * scan.liver.full())))
+
+
+def test_a_blank_set_is_refused_unless_it_is_r2star(data):
+    sets = sets_of(patient(data))
+    with pytest.raises(Refusal, match="fat images are blank"):
+        maps_of(case_of(changed(sets, "fat", np.zeros_like)))
+    assert "r2star" not in maps_of(case_of(changed(sets, "r2star", np.zeros_like))).sets
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,47 @@ def test_a_set_never_fills_the_gap_in_another_acquisition(tmp_path, pdff):
 
 def test_sets_that_nothing_tells_apart_are_not_paired(tmp_path, pdff):
     for number, name in enumerate(["water", "water", "fat", "fat"]):
-        send(tmp_path / str(number), names=[name], SeriesNumber=10 * number)
+        send(tmp_path / str(number), names=[name], SeriesNumber=10 * number, AcquisitionTime="")
     (plan,) = planned(tmp_path, pdff)
     assert list(plan.job.inputs) == ["water"]
+
+
+def test_a_set_made_twice_and_unknown_maps_cost_the_job_nothing(tmp_path, pdff):
+    send(tmp_path / "a")
+    send(tmp_path / "again", names=["fat"], SeriesNumber=30)
+    for number in (40, 41):
+        series(
+            tmp_path / str(number),
+            BLANK,
+            **new_acquisition(**STUDY, EchoTime=1, SeriesNumber=number),
+        )
+    assert folders(*planned(tmp_path, pdff)) == {name: ("a", name) for name in SETS}
+
+
+@pytest.mark.parametrize("other", [{"AcquisitionTime": "104500"}, {"FlipAngle": 12}])
+def test_two_lone_sets_of_different_acquisitions_are_not_paired(tmp_path, pdff, other):
+    send(tmp_path, names=["water"])
+    send(tmp_path, names=["fat"], **other)
+    assert list(planned(tmp_path, pdff)[0].job.inputs) == ["water"]
+    with pytest.raises(UsageError, match="one acquisition"):
+        jobs_for([f"{name}={tmp_path / name}" for name in ("water", "fat")], pdff, {}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("tags", "taken"),
+    [
+        ({"ScanOptions": ["PFP", "FS"]}, False),
+        ({"ScanningSequence": "SE"}, False),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "T2_STAR", "NONE"]}, True),
+        ({"SeriesDescription": "Liver_PDFF"}, True),
+    ],
+)
+def test_which_echoes_are_fitted_when_each_is_a_series(tmp_path, pdff, tags, taken):
+    for echo in (1, 2, 3):
+        series(tmp_path / str(echo), BLANK, **new_acquisition(**STUDY, EchoTime=echo, **tags))
+    (plan,) = planned(tmp_path, pdff)
+    assert (list(plan.job.inputs) == ["echoes/1", "echoes/2", "echoes/3"]) == taken
+    assert bool(plan.job.refusal) != taken
 
 
 def test_sets_stamped_with_their_own_times_stay_together(tmp_path, pdff):
