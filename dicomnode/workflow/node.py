@@ -97,14 +97,15 @@ def _schedule(sweeps: list[Sweep], stopping: threading.Event) -> BackgroundSched
 
     # A sweep that outlasts its interval is normal.
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
-    scheduler = BackgroundScheduler(
-        executors={"default": ThreadPoolExecutor(len(sweeps))}, timezone="UTC"
-    )
-    for sweep in sweeps:
+    scheduler = BackgroundScheduler(timezone="UTC")
+    for number, sweep in enumerate(sweeps):
+        # In a shared pool, every thread's heap would come to keep what planning a study takes.
+        scheduler.add_executor(ThreadPoolExecutor(1), str(number))
         scheduler.add_job(
             guarded,
             "interval",
             [sweep],
+            executor=str(number),
             seconds=_SWEEP_SECONDS,
             coalesce=True,
             misfire_grace_time=None,
