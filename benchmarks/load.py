@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 from sqlalchemy import select
 
@@ -30,9 +31,11 @@ def main() -> None:
         node = Node.shipped(Path(name))
         command = [*map(str, storescu(node.port, "STORESCU", "DICOMNODE", *INVENT)), folder]
         with node.running() as process:
-            senders, sizes_mb = [subprocess.Popen(command) for _ in range(SENDERS)], []
+            senders, samples = [subprocess.Popen(command) for _ in range(SENDERS)], []
+            watched = psutil.Process(process.pid)
             while any(sender.poll() is None for sender in senders):
-                sizes_mb.append(psutil.Process(process.pid).memory_info().rss / 2**20)
+                cpu_seconds = sum(watched.cpu_times()[:2])
+                samples.append((time.time(), cpu_seconds, watched.memory_info().rss / 2**20))
                 time.sleep(0.5)
             node.finish()
         with Ledger(node.data).reading() as session:
@@ -41,6 +44,7 @@ def main() -> None:
         refused = sum("Refused" in line["message"] for line in node.logged())
         print(f"{len(times)} images in the ledger, {len(node.spooled())} on disk")
         print(f"{refused} refused; {failed} of {SENDERS} senders failed")
+    moments, cpu_seconds, sizes_mb = np.transpose(samples)
     fifth = len(sizes_mb) // 5
     peaks = [max(sizes_mb[n * fifth : (n + 1) * fifth]) for n in range(5)]
     print("Peak memory in each fifth of the run, MB:", *(f"{peak:.0f}" for peak in peaks))
@@ -49,6 +53,9 @@ def main() -> None:
     print(
         f"First {rates[0]:.0f}, last {rates[-1]:.0f}, all {len(times) / (times[-1] - times[0]):.0f}"
     )
+    # Unlike the rate, this changes little when other programs share the machine.
+    spent = np.diff(np.interp(times[::1000] + times[-1:], moments, cpu_seconds))
+    print("The node's CPU time for each thousand, s:", *(f"{seconds:.1f}" for seconds in spent))
     sys.exit(len(times) != SENDERS * STUDIES_EACH * SLICES or bool(refused or failed))
 
 
