@@ -1,6 +1,8 @@
 """What people have (folders, exports, zips, stray files) to instances and NIfTI files."""
 
+import contextlib
 import filecmp
+import hashlib
 import os
 import shutil
 import tempfile
@@ -119,24 +121,23 @@ def without_copies(images: Sequence[Instance]) -> tuple[list[Instance], list[Ins
 
 
 def _same_image(first: Instance, second: Instance) -> bool:
-    """Whether two files with one UID say the same, perhaps in different transfer syntaxes."""
-    if filecmp.cmp(first.path, second.path, shallow=False):
-        return True
+    is_same_file = filecmp.cmp(first.path, second.path, shallow=False)
+    return is_same_file or content_of(first) == content_of(second)
+
+
+def content_of(image: Instance) -> str:
+    """A hash of an image's values and geometry, which is the same in any transfer syntax."""
     keywords = (
-        "SeriesInstanceUID",
-        "FrameOfReferenceUID",
-        "ImagePositionPatient",
-        "ImageOrientationPatient",
-        "PixelSpacing",
-    )
-    if any(first.tags.get(k) != second.tags.get(k) for k in keywords):
-        return False
-    if not {first.syntax, second.syntax} <= set(SYNTAXES):
-        return False
-    try:
-        return np.array_equal(read_pixels(first.frames).array, read_pixels(second.frames).array)
-    except Refusal:
-        return False
+        "SeriesInstanceUID", "FrameOfReferenceUID", "ImagePositionPatient",
+        "ImageOrientationPatient", "PixelSpacing",
+    )  # fmt: skip
+    content = hashlib.sha256(repr([list(map(f.get, keywords)) for f in image.frames]).encode())
+    if image.syntax in SYNTAXES and not image.damage:
+        with contextlib.suppress(Refusal):
+            content.update(read_pixels(image.frames).array.astype(np.float32))
+            return content.hexdigest()
+    with image.path.open("rb") as file:  # what can't be decoded equals only its own bytes
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _files(path: Path, scratch: Path, found: Found) -> Iterator[Named]:

@@ -60,6 +60,11 @@ class Job(BaseModel):
         settings = self.model_dump(exclude={"inputs", "warnings", "predecessor"})
         return digest([settings, frames])
 
+    @property
+    def image_uids(self) -> list[str]:
+        """The SOP Instance UIDs of its sources."""
+        return [source.uid for sources in self.inputs.values() for source in sources]
+
     def lay_out(self, folder: Path, root: Path = Path()) -> None:
         """Make the worker's folder: `job.json`, and links to the files under `root`."""
         shutil.rmtree(folder, ignore_errors=True)

@@ -13,13 +13,13 @@ from dicomnode.config import Peer
 from dicomnode.network.entity import hang_up, new_entity
 from dicomnode.network.sender import Answer, send
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.outbox import is_wanted
+from dicomnode.workflow.outbox import is_intact, is_wanted
 from dicomnode.workflow.states import audit, settle
-from dicomnode.workflow.tables import NOTE, JobRow, OutboxRow, StudyRow
+from dicomnode.workflow.tables import IN_CONFLICT, NOTE, JobRow, OutboxRow, StudyRow
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE_SECONDS = 30
-_MAY_LEAVE = JobRow.state.in_(["sending", "refused"]) & StudyRow.planned
+_MAY_LEAVE = JobRow.state.in_(["sending", "refused"]) & StudyRow.planned & ~IN_CONFLICT
 _DUE = (
     select(OutboxRow)
     .filter_by(peer=bindparam("peer"), state="pending")
@@ -55,8 +55,8 @@ class Courier:
     def sweep(self) -> bool:
         """Send one job's objects, urgent jobs first. True if the peer may be ready for more."""
         ids = self._next()
-        for path in [path for path in ids if not path.is_file()]:
-            gone = f"can't be sent {path.name}, which is gone from the data folder"
+        for path in [path for path in ids if not is_intact(path)]:
+            gone = f"can't be sent {path.name}, which is damaged or gone from the data folder"
             self._record(ids.pop(path), Answer("never", gone), was_offered=False)
         answer = None
         answers = send(self._entity, self._peer, list(ids), lambda path: self._offer(ids[path]))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from dicomnode.imaging.files import content_of
 from dicomnode.imaging.instances import Instance
 from dicomnode.worker.job import digest
 
@@ -36,7 +37,8 @@ class Contents:
     """A study's images, latest first.
 
     `versions` are those that are no mere copy of a later one. `elsewhere` pairs each series with
-    any other study in which some of its SOP Instance UIDs have arrived.
+    any other study in which some of its SOP Instance UIDs have arrived. `lost` are the ids of
+    files that are no longer in the spool.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class Contents:
         arrivals: Sequence[Arrival],
         versions: Sequence[Instance],
         elsewhere: Collection[tuple[str, str]] = (),
+        lost: Sequence[int] = (),
     ) -> None:
+        self.lost, self.twin_studies = lost, {study_uid for _, study_uid in elsewhere}
         self._files: dict[str, list[Arrival]] = defaultdict(list)
         for arrival in sorted(arrivals, key=lambda a: (a.image.damage is not None, a.id)):
             self._files[arrival.image.uid].append(arrival)
@@ -62,6 +66,12 @@ class Contents:
     def fingerprint(self, uids: Iterable[str]) -> str:
         """Changes when another version of an image is chosen, and not when a copy arrives."""
         return digest([self._files[uid][0].image.path.name for uid in uids])
+
+    def essence(self, uids: Iterable[str]) -> str:
+        """The same for the same images in any encoding. It decodes them, so it is slow."""
+        return digest(
+            [content_of(self._versions[uid][0]) for uid in sorted({*uids} & {*self._versions})]
+        )
 
     def hold(
         self, series_uids: Collection[str], accepted: Collection[str], others: dict[str, str]
@@ -95,7 +105,9 @@ class Contents:
 
     def _doubts(self, series_uids: Collection[str]) -> dict[str, str]:
         doubts = {
-            digest(pair): "Images with the same UIDs also came as part of another study."
+            digest(
+                pair
+            ): "Images with the same UIDs also came as part of another study, which is held too."
             for pair in self._elsewhere
             if pair[0] in series_uids
         }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dicomnode.config import Peer
+from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import read_instance
 from dicomnode.workflow.tables import NOTE, OutboxRow
 
@@ -33,6 +34,14 @@ def entries_for(data_dir: Path, files: Sequence[Path], peers: Sequence[str]) -> 
         for peer in peers
         for file, instance in instances.items()
     ]
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a result's file is there and can be read."""
+    try:
+        return read_instance(path).damage is None
+    except Refusal:
+        return False
 
 
 def is_wanted(item: OutboxRow, peer: Peer) -> bool:

@@ -13,10 +13,8 @@ from dicomnode.results.result import Predecessor
 from dicomnode.worker.job import Job, digest
 from dicomnode.worker.planning import Plan
 from dicomnode.workflow.holds import Contents, Hold
-from dicomnode.workflow.states import move, retire
+from dicomnode.workflow.states import move, retire, revive
 from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
-
-_ENDED_BY_HAND = ("withdrawn", "rejected")
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,9 @@ class _Wanted:
     job: Job
     lineage: set[str]
     series_uids: list[str]
-    image_uids: list[str]
     content: str
+    essence: str
+    """Empty, unless an earlier job's images have been deleted."""
     hold: Hold | None
 
     @property
@@ -39,8 +38,8 @@ class _Wanted:
         )
 
     def is_met_by(self, row: JobRow) -> bool:
-        # A PACS seldom sends the same bytes twice, and the first ones are not there to compare.
-        is_same = row.identity == self.identity and (row.purged or row.content == self.content)
+        content = self.essence if row.purged else self.content
+        is_same = (row.identity, row.content) == (self.identity, content)
         return is_same and not (row.has_crashed or row.is_draft)
 
     def follows(self, row: JobRow) -> bool:
@@ -52,7 +51,7 @@ def reconcile(
 ) -> None:
     """Keep the jobs that are still wanted, supersede those that are not, and add the rest."""
     rows = session.scalars(select(JobRow).filter_by(study_uid=study.uid).order_by(JobRow.id)).all()
-    unclaimed = [row for row in rows if row.state != "superseded"]
+    unclaimed = [row for row in rows if row.state != "superseded" or row.take_back]
     same_work: dict[str, list[Plan]] = defaultdict(list)
     for plan in plans:
         if plan.job:
@@ -63,6 +62,8 @@ def reconcile(
         if row := next(filter(one.is_met_by, unclaimed), None):
             unclaimed.remove(row)
             row.incomplete = any(plan.incomplete for plan in one.plans)
+            if row.state == "superseded":
+                revive(row)
         else:
             unmet.append(one)
     targets = []
@@ -92,25 +93,29 @@ def _wanted(
     assert job
     lineage = {key for plan in plans for key in plan.lineage}
     series_uids = list(dict.fromkeys(stack.series_uid for stack in plans[0].taken))
-    uids = [source.uid for sources in job.inputs.values() for source in sources]
-    earlier = [row for row in rows if lineage.intersection(row.lineage) and row.sent]
-    # Without the images of an earlier result, one stray slice would replace it.
+    related = [row for row in rows if lineage.intersection(row.lineage)]
+    purged = [row for row in related if row.purged and row.state != "superseded"]
+    essence = contents.essence(job.image_uids) if purged else ""
+
+    def is_in_doubt(row: JobRow) -> bool:
+        """Without the images of an earlier result, one stray or changed slice would replace it."""
+        here = sum(image.series_uid in row.series_uids for image in contents.images)
+        return here < row.image_count or (row.identity == job.identity and row.content != essence)
+
     unseen = {
         f"replace {row.id}": f"This would replace job {row.id}, whose images have been deleted "
-        "here. Sending the whole study again settles that."
-        for row in earlier
-        if row.purged
-        and row.state not in _ENDED_BY_HAND
-        and sum(image.series_uid in row.series_uids for image in contents.images) < row.image_count
+        "here, with other or fewer images. If some are missing, send the whole study again."
+        for row in filter(is_in_doubt, purged)
     }
-    concerned = {*series_uids, *(uid for row in earlier for uid in row.series_uids)}
+    concerned = {*series_uids, *(uid for row in related if row.sent for uid in row.series_uids)}
     hold = contents.hold(concerned, study.accepted, unseen)
-    return _Wanted(plans, job, lineage, series_uids, uids, contents.fingerprint(uids), hold)
+    content = contents.fingerprint(job.image_uids)
+    return _Wanted(plans, job, lineage, series_uids, content, essence, hold)
 
 
 def _is_outdated(row: JobRow, wanted: Sequence[_Wanted]) -> bool:
     """A result that has left stands until a job that may run replaces it."""
-    if row.state in _ENDED_BY_HAND:
+    if row.state in ("superseded", "withdrawn", "rejected"):
         return False
     if row.has_crashed or row.state in (*UNDER_WAY, "held"):
         return True
@@ -123,7 +128,7 @@ def _fill(row: JobRow, wanted: _Wanted, job: Job) -> None:
     row.pipeline, row.description = job.pipeline, job.model_dump_json()
     row.identity, row.content = wanted.identity, wanted.content
     row.lineage, row.series_uids = sorted(wanted.lineage), wanted.series_uids
-    row.image_count = len(set(wanted.image_uids))
+    row.image_count = len(set(job.image_uids))
     row.incomplete = any(plan.incomplete for plan in wanted.plans)
     row.hold = wanted.hold.model_dump() if wanted.hold else None
     row.review, row.urgent = any(r.review for r in routes), any(r.urgent for r in routes)

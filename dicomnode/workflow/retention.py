@@ -7,7 +7,10 @@ import time
 from sqlalchemy import bindparam, delete, exists, or_, select
 
 from dicomnode.config import Config
+from dicomnode.errors import Refusal
+from dicomnode.worker.job import Job
 from dicomnode.workflow.disk import free_gb
+from dicomnode.workflow.holds import Contents
 from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.states import NODE
@@ -20,6 +23,7 @@ _UNFINISHED = exists().where(
         JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
         JobRow.take_back,
         JobRow.outbox.any(OutboxRow.state == "pending"),
+        (JobRow.state == "refused") & JobRow.outbox.any(OutboxRow.state == "failed"),
     ),
 )
 _DUE = (
@@ -57,6 +61,7 @@ class Janitor:
 
     def _delete(self, study_uid: str, due: dict[str, float], why: str) -> bool:
         """Files go before rows, since a full disk may have no room for the commit."""
+        essences = self._essences(study_uid)
         with self._spool.closed_to(study_uid) as folder, self._ledger.transaction() as session:
             if folder is None or study_uid not in session.scalars(_DUE, due).all():
                 return False
@@ -66,11 +71,24 @@ class Janitor:
                 shutil.rmtree(path, ignore_errors=True)
             for job in jobs:
                 job.purged, job.description = True, ""
+                job.content = essences.get(job.id, job.content)
             session.execute(delete(InstanceRow).filter_by(study_uid=study_uid))
             session.get_one(StudyRow, study_uid).touched_at = None
             session.add(AuditRow(event="deleted", actor=NODE, study_uid=study_uid, detail=why))
         log.info("A finished study was deleted. %s", why)
         return True
+
+    def _essences(self, study_uid: str) -> dict[int, str]:
+        """For each job that stands, what will tell a copy of its images from a correction."""
+        stands = JobRow.state != "superseded", JobRow.description != ""
+        with self._ledger.reading() as session:
+            rows = session.scalars(select(JobRow).filter_by(study_uid=study_uid).where(*stands))
+            jobs = {row.id: Job.model_validate_json(row.description) for row in rows}
+        try:
+            contents = self._spool.contents(study_uid) if jobs else Contents([], [])
+        except Refusal:  # a damaged file must not keep its study, and all after it, for ever
+            return {}
+        return {number: contents.essence(job.image_uids) for number, job in jobs.items()}
 
 
 def _is_only_copy(job: JobRow) -> bool:

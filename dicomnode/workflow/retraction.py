@@ -8,7 +8,7 @@ from sqlalchemy.orm import aliased
 
 from dicomnode.workflow.disk import flush
 from dicomnode.workflow.ledger import Ledger, job_folder
-from dicomnode.workflow.outbox import NOTE_ENDING, entries_for
+from dicomnode.workflow.outbox import NOTE_ENDING, entries_for, is_intact
 from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
 
 _other = aliased(JobRow)
@@ -41,13 +41,14 @@ class Retractor:
         notes = [
             entry
             for number, (peer, paths) in enumerate(held.items(), start=1)
-            if all(path.is_file() for path in paths)  # retention may have been here
+            if all(map(is_intact, paths))  # retention may have been here
             for entry in entries_for(self._root, [self._write(job, number, paths)], [peer])
         ]
         with self._ledger.transaction() as session:
             job = session.get_one(JobRow, job.id)
-            job.take_back = False
-            job.outbox.extend(notes)
+            if job.take_back:  # or else it has been wanted again meanwhile
+                job.take_back = False
+                job.outbox.extend(notes)
         return True
 
     def _write(self, job: JobRow, number: int, paths: list[Path]) -> Path:

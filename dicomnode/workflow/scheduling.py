@@ -2,9 +2,10 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import bindparam, select
-from sqlalchemy.orm import contains_eager
+from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy.orm import Session, contains_eager
 
 from dicomnode.config import NodeSettings
 from dicomnode.errors import Refusal
@@ -16,7 +17,7 @@ from dicomnode.workflow.reconciling import reconcile
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.states import dispatch, move
-from dicomnode.workflow.tables import JobRow, StudyRow
+from dicomnode.workflow.tables import InstanceRow, JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 _SETTLE_SECONDS = 2.0
@@ -66,6 +67,10 @@ class Planner:
             if study.last_image_at != last_image_at:
                 return
             study.planned = True
+            _forget_lost(session, study, contents.lost)
+            # The study from which images have moved is in doubt too.
+            twins = StudyRow.uid.in_(contents.twin_studies), StudyRow.last_image_at < last_image_at
+            session.execute(update(StudyRow).where(*twins).values(planned=False))
             reconcile(session, study, plans, contents, self._ledger.data_dir)
             if fault:
                 session.add(job := JobRow(study=study, state=""))
@@ -73,6 +78,15 @@ class Planner:
                 move(job, "failed", fault)
             elif not any(plan.job for plan in plans):
                 log.info("No route takes a study that arrived. `dicomnode route` says why.")
+
+
+def _forget_lost(session: Session, study: StudyRow, ids: Sequence[int]) -> None:
+    """Files that have gone from the spool count as deleted by retention."""
+    if ids:
+        log.warning("%d files of a study are gone from the spool.", len(ids))
+        session.execute(delete(InstanceRow).where(InstanceRow.id.in_(ids)))
+        ended = JobRow.study_uid == study.uid, JobRow.state.in_(["delivered", "withdrawn"])
+        session.execute(update(JobRow).where(*ended).values(purged=True))
 
 
 class Timekeeper:

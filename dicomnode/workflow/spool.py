@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sqlalchemy import Connection, Exists, delete, exists, select, update
+from sqlalchemy import Connection, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import aliased
 
@@ -19,7 +19,7 @@ from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.workflow.disk import flush
 from dicomnode.workflow.holds import Arrival, Contents
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.tables import AuditRow, InstanceRow, JobRow, StudyRow
+from dicomnode.workflow.tables import AuditRow, InstanceRow, StudyRow
 
 SET_ASIDE = "was set aside for another version"
 _ADD_INSTANCE = insert(InstanceRow).on_conflict_do_nothing()
@@ -29,7 +29,6 @@ _TOUCH_STUDY = {
     )
     for news, columns in {
         "other": (),
-        "copy": ("last_heard_at",),
         "image": ("last_heard_at", "last_image_at", "planned"),
     }.items()
 }
@@ -116,14 +115,17 @@ class Spool:
                 .distinct()
             ).all()
         arrivals: list[Arrival] = []
-        for row in rows:
+        lost = {row.id for row in rows if not (self._root / row.file).exists()}
+        for row in (row for row in rows if row.id not in lost):
             image = read_instance(
                 self._root / row.file, like=arrivals[-1].image if arrivals else None
             )
             titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
             arrivals.append(Arrival(row.id, replace(image, name=row.uid, received=titles)))
         versions, _ = without_copies([arrival.image for arrival in arrivals])
-        return Contents(arrivals, versions, [(series, study) for series, study in elsewhere])
+        return Contents(
+            arrivals, versions, [(series, study) for series, study in elsewhere], sorted(lost)
+        )
 
     @contextlib.contextmanager
     def closed_to(self, study_uid: str) -> Iterator[Path | None]:
@@ -146,17 +148,8 @@ def _enter(connection: Connection, row: Mapping[str, object]) -> bool:
         connection.execute(delete(InstanceRow).where(same, InstanceRow.skipped == SET_ASIDE))
         is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
         connection.execute(update(InstanceRow).where(same).values(received_at=now))
-    news = "other" if row["skipped"] else "image" if is_new else "copy"
-    if news == "copy" and connection.scalar(select(_is_stuck(study_uid))):
-        news = "image"  # sending again is how a scanner retries
+    # A copy has its study planned again: that is how a failed job or a mended route is retried.
+    news = "other" if row["skipped"] else "image"
     times = dict.fromkeys(("last_image_at", "last_heard_at", "touched_at"), now)
     connection.execute(_TOUCH_STUDY[news], {"uid": study_uid, "planned": news != "image", **times})
     return is_new and not row["skipped"]
-
-
-def _is_stuck(study_uid: object) -> Exists:
-    return exists().where(
-        JobRow.study_uid == study_uid,
-        JobRow.state.in_(["failed", "held"]),
-        JobRow.outcome.is_(None),
-    )

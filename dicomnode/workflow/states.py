@@ -63,3 +63,12 @@ def retire(job: JobRow, state: str, reason: str, actor: str = NODE) -> None:
     for item in job.outbox:
         if item.state == "pending":
             item.state = "dropped"
+
+
+def revive(job: JobRow) -> None:
+    """Undo `retire` before a rejection note is written: its replacement came to nothing."""
+    job.take_back = False
+    for item in job.outbox:
+        if item.state == "dropped":
+            item.state = "pending"
+    dispatch(job)

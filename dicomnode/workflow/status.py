@@ -8,7 +8,16 @@ from sqlalchemy.orm import selectinload
 
 from dicomnode.logs import timestamp
 from dicomnode.workflow.ledger import existing_ledger, job_folder
-from dicomnode.workflow.tables import NOTE, UNDER_WAY, AuditRow, JobRow, OutboxRow, StudyRow
+from dicomnode.workflow.states import session_of
+from dicomnode.workflow.tables import (
+    IN_CONFLICT,
+    NOTE,
+    UNDER_WAY,
+    AuditRow,
+    JobRow,
+    OutboxRow,
+    StudyRow,
+)
 
 
 def nothing_left(data_dir: Path) -> bool:
@@ -17,7 +26,9 @@ def nothing_left(data_dir: Path) -> bool:
         exists().where(~StudyRow.planned),
         exists().where(JobRow.state.in_(UNDER_WAY)),
         exists().where(JobRow.take_back),
-        exists().where(OutboxRow.state == "pending", OutboxRow.job.has(JobRow.state != "held")),
+        exists().where(
+            OutboxRow.state == "pending", OutboxRow.job.has((JobRow.state != "held") & ~IN_CONFLICT)
+        ),
     )
     with existing_ledger(data_dir) as ledger:
         if ledger is None:
@@ -65,6 +76,13 @@ def describe(job: JobRow, data_dir: Path) -> dict[str, Any]:
     """A job as `dicomnode jobs --json` gives it."""
     to_delete = _to_delete(job)
     sentences = [job.reason, *map(_advice, to_delete)]
+    is_leaving = job.state in ("sending", "refused") and any(
+        i.state == "pending" for i in job.outbox
+    )
+    if is_leaving and session_of(job).scalar(
+        select(IN_CONFLICT).where(JobRow.id == job.id).select_from(JobRow)
+    ):
+        sentences.append("The rest is kept back while another job of its study is held.")
     return {
         "id": job.id,
         "pipeline": job.pipeline,

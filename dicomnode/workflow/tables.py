@@ -3,7 +3,7 @@
 import time
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, ForeignKey
+from sqlalchemy import JSON, ForeignKey, exists
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 NOTE = "rejection note"
@@ -59,7 +59,8 @@ class JobRow(Base):
     pipeline: Mapped[str] = mapped_column(default="")
     identity: Mapped[str] = mapped_column(default="")
     content: Mapped[str] = mapped_column(default="")
-    """A hash of its images' bytes, which `identity` names by UID only."""
+    """A hash of its images, which `identity` names by UID only: `Contents.fingerprint`, and once
+    it is `purged`, `Contents.essence`."""
     image_count: Mapped[int] = mapped_column(default=0)
     description: Mapped[str] = mapped_column(default="", deferred=True)
     """The `Job`, as JSON."""
@@ -137,3 +138,10 @@ class AuditRow(Base):
     job_id: Mapped[int | None]
     patient_id: Mapped[str | None]
     detail: Mapped[str | None]
+
+
+_other = JobRow.__table__.alias()
+IN_CONFLICT = exists().where(
+    _other.c.study_uid == JobRow.study_uid, _other.c.state == "held", _other.c.outcome.is_(None)
+)
+"""Of a job: its study's images conflict, so its result may be wrong or another patient's."""

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from pydicom import uid
 
+from dicomnode.imaging.files import without_copies
+from dicomnode.imaging.instances import read_instance
 from tests.node.test_jobs import RESULT, result_of
-from tests.support.programs import modalities, stored
-from tests.support.scans import edit, ids_of, series
+from tests.support.programs import Node, free_port, modalities, stored, storescp, until
+from tests.support.scans import edit, enhanced, ids_of, series
 
 
 def held_job(site, paths):
@@ -95,3 +97,34 @@ def test_an_image_that_comes_again_in_another_frame_of_reference_is_no_copy(site
     edit([moved], FrameOfReferenceUID=uid.generate_uid())
     assert site.send(*paths, moved)
     assert "1 image came again" in held_job(site, paths)["reason"]
+
+
+def test_no_more_of_a_result_leaves_once_its_patient_has_been_corrected(tmp_path):
+    port = free_port()
+    late = f'[peers.late]\nae_title = "LATE"\nhost = "127.0.0.1"\nport = {port}\n'
+    node = Node(tmp_path, extra=late)
+    node.reconfigure('["pacs"]', '["pacs", "late"]')
+    corrected, moved, sound, damaged = (series(tmp_path / n, PatientID=n) for n in "abcd")
+    with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():
+        assert node.send(*corrected, *moved, *damaged, *sound)
+        until(lambda: len(list(pacs.iterdir())) == 16)
+        (Path(node.jobs(damaged[0])[0]["folder"]) / "result" / "sr.dcm").write_bytes(b"")
+        edit(corrected, PatientID="right")
+        edit(moved, PatientID="right", StudyInstanceUID=uid.generate_uid())
+        assert node.send(*corrected, *moved)
+        until(lambda: node.states().count("held") == 3)
+        with storescp(tmp_path / "late", port) as folder:
+            jobs = node.finish()
+    assert sorted(one.PatientID for one in stored(folder)) == list("ccccddd")
+    assert [job["state"] for job in jobs[:4]] == ["sending", "sending", "failed", "delivered"]
+    assert "kept back" in jobs[0]["reason"]
+    assert "damaged" in jobs[2]["reason"]
+
+
+def test_an_enhanced_image_with_other_geometry_is_no_copy(tmp_path):
+    paths = series(tmp_path / "in")
+    first = enhanced(paths, tmp_path / "first.dcm")
+    edit(paths, PixelSpacing=[2, 2])
+    second = enhanced(paths, tmp_path / "second.dcm")
+    edit([second], SOPInstanceUID=read_instance(first).uid)
+    assert without_copies([read_instance(first), read_instance(second)])[1] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 from pydicom import dcmread, uid
 
-from dicomnode.sdk import Volume
+from dicomnode.sdk import Grid, Volume
 from tests.support.programs import Node, modalities, stored, storescp, until, validator_errors
 from tests.support.scans import encode, ids_of, lopsided, series, upright
 from tests.support.wire import associated, send_most_of
@@ -195,3 +195,20 @@ def test_after_gather_seconds_a_job_does_with_what_it_has_or_is_refused(tmp_path
         assert reason in job["reason"]
     assert validator_errors(stored(pacs, dark[0])[0].filename) == []
     assert len(node.spooled()) == 60
+
+
+def test_a_result_stands_if_the_series_that_was_to_replace_it_turns_out_broken(site, tmp_path):
+    paths = series(tmp_path / "thick")
+    assert site.send(*paths)
+    site.finish()
+    fine = Grid.regular((40, 20, 26), [-10, -20, 30], [[0, 0, 1], [0, 1.5, 0], [1, 0, 0]])
+    thin = series(tmp_path / "thin", lopsided(fine), **ids_of(paths[0]))
+    with associated(site) as association:  # while it is open, no replacement leaves
+        for path in thin[:30]:
+            association.send_c_store(path)
+        until(lambda: site.states(paths[0])[0] == "superseded")
+        for path in thin[35:]:
+            association.send_c_store(path)
+        until(lambda: site.states(paths[0])[0] == "delivered")
+    assert [job["state"] for job in site.finish(paths[0])] == ["delivered", "superseded"]
+    assert modalities(site.pacs, paths[0]) == RESULT

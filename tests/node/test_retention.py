@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from dicomnode.workflow.status import list_audit
+from tests.node.test_holds import brighten
 from tests.node.test_jobs import RESULT
 from tests.support.programs import Node, free_port, modalities, storescp, until
-from tests.support.scans import series
+from tests.support.scans import edit, series
 
 ROUTES = """
 pipeline = "unruly"
@@ -67,3 +68,48 @@ def test_only_finished_studies_are_deleted_and_they_are_not_analysed_again(tmp_p
             assert node.states(sent[0]) == ["delivered", "superseded"]
     assert (len(node.spooled()), deletions()[3]) == (3 * 12, "The disk was low.")
     assert modalities(pacs) == RESULT
+
+
+def test_after_deletion_only_the_very_same_images_pass_unquestioned(tmp_path):
+    node = Node(
+        tmp_path, ROUTES.replace('["away"]', "[]"), gather=1, extra="[retention]\ndays = 30"
+    )
+    kinds = {
+        "same": "sent",
+        "changed": "sent",
+        "withdrawn": "sent",
+        "lost": "sent",
+        "kept": "local",
+    }
+    studies = {name: series(tmp_path / name, SeriesDescription=kinds[name]) for name in kinds}
+    unrouted = series(tmp_path / "unrouted", SeriesDescription="mended")
+    same, changed, withdrawn, lost, kept = studies.values()
+    with storescp(tmp_path / "pacs", node.pacs_port):
+        with node.running():
+            assert node.send(*unrouted, *same, *changed, *withdrawn, *kept)
+            node.command("withdraw", node.finish(withdrawn[0])[0]["id"])
+            node.finish()
+        node.reconfigure('"local"', '["local", "mended"]')
+        with node.running():
+            assert node.send(*unrouted)
+            assert [job["state"] for job in node.finish(unrouted[0])] == ["delivered"]
+        node.reconfigure("days = 30", "days = 0")
+        with node.running():
+            until(lambda: not node.spooled())
+        node.reconfigure("days = 0", "days = 30")
+        with node.running():
+            assert node.send(*lost)
+            node.finish()
+            for path in node.spooled():
+                path.unlink()
+            edit(changed[:3], brighten)
+            edit(same, StationName="Another header")
+            assert node.send(*same, *changed, *withdrawn[:10], lost[0], kept[0])
+            node.finish()
+            assert {name: node.states(paths[0]) for name, paths in studies.items()} == {
+                "same": ["delivered"],
+                "withdrawn": ["withdrawn", "held"],
+                **{name: ["delivered", "held"] for name in ("changed", "lost", "kept")},
+            }
+            assert node.command("release", node.jobs(changed[0])[1]["id"]).returncode == 0
+            assert [job["state"] for job in node.finish(changed[0])] == ["superseded", "delivered"]
