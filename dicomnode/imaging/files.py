@@ -134,7 +134,7 @@ def content_of(image: Instance) -> str:
     content = hashlib.sha256(repr([list(map(f.get, keywords)) for f in image.frames]).encode())
     if image.syntax in SYNTAXES and not image.damage:
         with contextlib.suppress(Refusal):
-            content.update(read_pixels(image.frames).array.astype(np.float32))
+            content.update(read_pixels(image.frames).array.astype(np.float32).data)
             return content.hexdigest()
     with image.path.open("rb") as file:  # what can't be decoded equals only its own bytes
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,10 @@
 """The one training loop. A recipe says what to learn; nothing here knows an organ."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -81,10 +83,11 @@ def train(
     _restore(out / CHECKPOINT, state)
     checks = {round(recipe.steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
     settled = int(_SETTLED_SHARE * recipe.main_steps) + 1
-    for step in range(int(reached[0]) + 1, recipe.steps + 1):
+    steps = range(int(reached[0]) + 1, recipe.steps + 1)
+    for step, batch in zip(steps, _made_ahead(network, recipe, cases, steps), strict=True):
         if step == settled:
             _settle(network, recipe, cases)
-        loss = _learn(network.train(step < settled), recipe, cases, step)
+        loss = _learn(network.train(step < settled), recipe, batch, step)
         optimiser.step(step, recipe.learning_rate * _rate_share(step, recipe))
         reached[0] = step
         if step in checks:
@@ -112,6 +115,17 @@ def _batch(network: Network, recipe: Recipe, cases: Cases, number: int) -> list[
     return [inputs.to(memory_format=torch.channels_last_3d), targets]
 
 
+def _made_ahead(
+    network: Network, recipe: Recipe, cases: Cases, steps: range
+) -> Iterator[list[torch.Tensor]]:
+    """Each step's batch, made in a thread while the step before is learnt."""
+    with ThreadPoolExecutor(1) as beside:
+        coming = (beside.submit(_batch, network, recipe, cases, step) for step in steps)
+        for batch, _ in pairwise(chain(coming, [None])):
+            assert batch
+            yield batch.result()
+
+
 def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
     """Fix batch normalisation at its long-run statistics.
 
@@ -123,9 +137,9 @@ def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
     update_bn((_batch(network, recipe, cases, number) for number in numbers), network)
 
 
-def _learn(network: Network, recipe: Recipe, cases: Cases, step: int) -> float:
+def _learn(network: Network, recipe: Recipe, batch: list[torch.Tensor], step: int) -> float:
     """Leave the gradients of one batch on the network."""
-    inputs, targets = _batch(network, recipe, cases, step)
+    inputs, targets = batch
     device = inputs.device
     with fast_precision(device):
         heads = network.heads(inputs)

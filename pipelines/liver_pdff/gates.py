@@ -90,7 +90,7 @@ def _patches(where: Array, liver: Mask, sides_mm: tuple[float, ...]) -> Mask:
     return Mask.from_array(kept, liver.grid, liver.box)
 
 
-def check_fitted(maps: Maps, liver: Mask) -> None:
+def check_not_blank(maps: Maps, liver: Mask) -> None:
     """A scanner writes 0 where its fit fails. A true 0 has an R2* beside it, or no fat signal."""
     if maps.source != "scanner" or np.mean(maps.volume("fat_fraction").values(liver) == 0) < 0.8:
         return
@@ -119,16 +119,16 @@ def check_agreement(maps: Maps, liver: Mask) -> None:
         )
 
 
-def check_fit(maps: Maps, parenchyma: Mask) -> None:
+def check_fit(maps: Maps, liver: Mask) -> None:
     """Refuse echoes that the signal model does not explain, or can't resolve."""
     if maps.misfit is None:
         return
-    if np.median(Volume(maps.misfit, maps.grid).values(parenchyma)) > _MOST_MISFIT:
+    if np.median(Volume(maps.misfit, maps.grid).values(liver)) > _MOST_MISFIT:
         raise Refusal(
             "The echoes do not fit a mix of water and fat. Check them for motion, noise and wrong "
             "echo times, or send the scanner's own fat fraction map."
         )
-    percent = maps.volume("fat_fraction").values(parenchyma)
+    percent = maps.volume("fat_fraction").values(liver)
     if maps.folded and np.median(percent) > _MOST_FOLDED_FIT_PERCENT:
         raise Refusal(
             f"The liver is over {_MOST_FOLDED_FIT_PERCENT:.0f} % fat, which magnitude echoes can't "
@@ -139,6 +139,17 @@ def check_fit(maps: Maps, parenchyma: Mask) -> None:
 def is_too_noisy(percent: Array) -> bool:
     """Whether the values in an ROI scatter so widely that their mean says nothing."""
     return bool(percent.std() > _MOST_SD_POINTS)
+
+
+def is_noise_floor(maps: Maps, liver: Mask) -> bool:
+    """Whether a two-point fat image holds far more than the in and opposed phases bear out."""
+    if maps.source != "two_point" or not {"in_phase", "opposed_phase"} <= maps.sets.keys():
+        return False
+    percent, in_phase, opposed = (
+        maps.volume(name).values(liver).mean()
+        for name in ("fat_fraction", "in_phase", "opposed_phase")
+    )
+    return bool(percent - 50 * (1 - opposed / in_phase) > _MOST_DISAGREEMENT_POINTS)
 
 
 def t1_bias(maps: Maps, percent: float) -> float | None:

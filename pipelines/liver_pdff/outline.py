@@ -1,18 +1,19 @@
 """The liver and its falciform ligament, from whichever image sets there are."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from pipelines.anatomy.couinaud import Segments
 
 SETS = ("water", "fat", "in_phase", "opposed_phase", "fat_fraction", "r2star")
 """The network's channels."""
 ABSENT = -1.0
 _FULL_SCALE = {"fat_fraction": 100.0, "r2star": 400.0}
-_UNSURE_LOGIT = 1.75
+_UNSURE_LOGIT, _LIKENESS_LOGIT = 1.75, 1.0
 
 
 def channel(name: str, values: Array, seen: Array) -> Array:
@@ -40,9 +41,17 @@ class Outline:
         """The liver on a scan's own grid."""
         return self.liver.above(0, on=grid).largest()
 
-    def left_of(self, liver: Mask) -> Mask:
-        """The part of a liver, or of a slice of it, that lies left of the ligament."""
-        side = self.left.on(liver.grid.crop(liver.box)).array
+    def left_of(self, liver: Mask, segments: Segments | None) -> Mask:
+        """The part of a liver left of the ligament. Segments, from its shape, get an equal say."""
+        grid = liver.grid.crop(liver.box)
+        side = self.left.on(grid).array
+        if segments:
+            logits = {name: logit.array for name, logit in segments.logits.items()}
+            left = np.maximum(logits.pop("II"), logits.pop("III"))
+            lead = replace(
+                segments.logits["II"], array=left - np.max(list(logits.values()), axis=0)
+            )
+            side += lead.on(grid).array / 2
         return Mask.from_array(liver.array & (side > 0), liver.grid, liver.box).largest()
 
 
@@ -55,10 +64,39 @@ def outline(sets: Mapping[str, Volume], model: Model) -> Outline:
         channels[name] = channel(name, values, values >= 0)
     logits = model.logits(list(channels.values()), grid)
     logit = logits["liver"].array
+    unsure = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT)
+    logit = _weighed_by_looks(logit, [channels[name] for name in sets], grid)
     body = ndimage.binary_fill_holes(Mask.from_array(logit > 0, grid).largest().full())
-    doubt = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT) / max(int(body.sum()), 1)
+    doubt = unsure / max(int(body.sum()), 1)
     whole = np.where(body == (logit > 0), logit, np.where(body, 4, -4)).astype(np.float32)
     return Outline(Volume(whole, grid), logits["left_of_ligament"], float(doubt))
+
+
+def _weighed_by_looks(logit: Array, channels: Sequence[Array], grid: Grid) -> Array:
+    """The logit, raised where a voxel looks like this liver's core and lowered where it does not.
+
+    The network leans on shape, since most of what it learnt from has one set, and a noisy one.
+    """
+    near = Mask.from_array(logit > -_LIKENESS_LOGIT, grid).largest()
+    core = ndimage.binary_erosion((logit[near.box] > 2) & near.array) if near else near.array
+    if core.sum() < 100:
+        return logit
+    squares = np.zeros(core.shape, np.float32)
+    for values in (one[near.box] for one in channels):
+        off = values - np.median(values[core])
+        plain = (core & (np.abs(off) < 4.5 * np.median(np.abs(off[core])) + 0.05)).astype(
+            np.float32
+        )
+        # Less the shading of the coils, which varies over some 25 mm.
+        off -= ndimage.gaussian_filter(off * plain, 6) / (ndimage.gaussian_filter(plain, 6) + 0.003)
+        squares += (off / (1.48 * np.median(np.abs(off[core])) + 0.03)) ** 2
+    weighed = logit.copy()
+    # By the most liver-like neighbour, since a voxel on the edge is partly something else.
+    unlike = ndimage.grey_erosion(
+        np.sqrt(squares / len(channels)), footprint=ndimage.generate_binary_structure(3, 1)
+    )
+    weighed[near.box] += _LIKENESS_LOGIT - 2 * np.clip(unlike - 1, 0, 4)
+    return weighed
 
 
 def unmoved_by_a_swap(sets: Mapping[str, Volume]) -> dict[str, Volume]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dicomnode.sdk import Attribute, Case, Finding, Map, Mask, Option, Pipeline, Refusal, Report
 from dicomnode.sdk.drawing import overview
-from pipelines.anatomy.couinaud import COUINAUD_MODELS, SEGMENT, segments_of
+from pipelines.anatomy.couinaud import COUINAUD_MODELS, SEGMENT, Segments, segments_of
 from pipelines.liver_pdff import gates, measurements, pictures, units
 from pipelines.liver_pdff import network as network  # registers V-Net
 from pipelines.liver_pdff.exclusions import EDGE_MM, Exclusions, exclusions_of
@@ -54,12 +54,17 @@ class LiverPdff(Pipeline):
         if maps.sets.keys() - images.keys():
             images["anatomy"] = maps.anatomy.array
         excluded = exclusions_of(liver, images)
-        gates.check_fit(maps, liver)
-        five = _five(case, maps, excluded, found.left_of(liver))
+        segments = segments_of(liver, case.model("couinaud")) if gates.is_whole(liver) else None
+        five = _five(case, maps, excluded, found.left_of(liver, segments))
         percent = maps.volume("fat_fraction")
         fat = _quantity(
             case, maps, float(np.mean([percent.values(m).mean() for m in five.values()]))
         )
+        if gates.is_noise_floor(maps, liver):
+            case.warn(
+                "Much of this fat fraction is noise in the fat image: the in-phase and "
+                "opposed-phase images show far less fat. Take it as an upper limit."
+            )
         parenchyma = excluded.parenchyma()
         whole = [
             quantity.mean(
@@ -72,7 +77,7 @@ class LiverPdff(Pipeline):
             findings.append(
                 Finding(ROI, roi, measurements.of_roi(maps, fat, roi), label=f"ROI {number}")
             )
-        for name, roi in _nine(case, maps, excluded).items():
+        for name, roi in _nine(case, maps, excluded, segments).items():
             segment = [Attribute("couinaud_segment", SEGMENT, measurements.SEGMENTS[name])]
             values = measurements.of_roi(maps, fat, roi)
             findings.append(Finding(SEGMENT_ROI, roi, values, segment, f"Segment {name}"))
@@ -117,7 +122,8 @@ def _sound_liver(case: Case, maps: Maps) -> tuple[Outline, Mask]:
     found, liver = sound[0]
     if maps.source != "none":
         gates.check_iron(maps, liver)
-        gates.check_fitted(maps, liver)
+        gates.check_not_blank(maps, liver)
+        gates.check_fit(maps, liver)
         if maps.scale:
             units.check_folded(maps.volume("fat_fraction"), maps.scale, liver)
         for _, one in sound:
@@ -143,15 +149,16 @@ def _five(case: Case, maps: Maps, excluded: Exclusions, left: Mask) -> dict[int,
     return rois
 
 
-def _nine(case: Case, maps: Maps, excluded: Exclusions) -> dict[str, Mask]:
-    liver = excluded.liver
-    if not gates.is_whole(liver):
+def _nine(
+    case: Case, maps: Maps, excluded: Exclusions, segments: Segments | None
+) -> dict[str, Mask]:
+    if segments is None:
         case.warn(
             "The scan cuts off the liver, so the nine segment ROIs are withheld and the "
             "whole-liver mean covers only the part scanned."
         )
         return {}
-    placed = nine_rois(excluded, segments_of(liver, case.model("couinaud")).split(liver))
+    placed = nine_rois(excluded, segments.split(excluded.liver))
     percent = maps.volume("fat_fraction")
     rois = {
         name: roi for name, roi in placed.items() if not gates.is_too_noisy(percent.values(roi))

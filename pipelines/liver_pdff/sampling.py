@@ -12,7 +12,7 @@ DIAMETER_MM = 15.0
 SEGMENTS = ("I", "II", "III", "IVa", "IVb", "V", "VI", "VII", "VIII")
 # Edge and diameter. The caudate lobe is seldom wide enough for the first.
 _SEGMENT_TRIES_MM = ((EDGE_MM, DIAMETER_MM), (6.0, DIAMETER_MM), (6.0, 10.0), (4.0, 10.0))
-_DOUBT_MM = 60.0  # how far an ROI would move to be clear of a faint structure
+_DOUBT_MM = 200.0  # an ROI moves 20 mm to lower its mean doubt by a tenth
 
 
 class Room:
@@ -21,15 +21,21 @@ class Room:
     def __init__(self, excluded: Exclusions, edge_mm: float, diameter_mm: float) -> None:
         self._liver = excluded.liver
         pixel_mm = np.array(self._liver.grid.spacing_mm[1:])
-        reach = (diameter_mm / 2 / pixel_mm).astype(int)
+        reach = np.ceil(diameter_mm / 2 / pixel_mm).astype(int)
         rows, columns = np.ogrid[-reach[0] : reach[0] + 1, -reach[1] : reach[1] + 1]
-        self._disc = (np.hypot(rows * pixel_mm[0], columns * pixel_mm[1]) <= diameter_mm / 2)[None]
+        away_mm = np.hypot(rows * pixel_mm[0], columns * pixel_mm[1])
+        # Of the discs that whole pixels can form, the one whose area is nearest.
+        radii_mm, counts = np.unique(away_mm.round(4), return_counts=True)
+        misses = np.abs(counts.cumsum() * pixel_mm.prod() - np.pi * diameter_mm**2 / 4)
+        radius_mm = radii_mm[misses.argmin()] + 1e-3
+        disc = away_mm <= radius_mm
+        self._disc = disc[np.ix_(disc.any(axis=1), disc.any(axis=0))][None]
         sound = np.pad(
             excluded.parenchyma(edge_mm).within(self._liver.box), ((0, 0), (1, 1), (1, 1))
         )
         clear_mm = np.array([ndimage.distance_transform_edt(plane, pixel_mm) for plane in sound])
-        self.fits: Array = clear_mm[:, 1:-1, 1:-1] > diameter_mm / 2
-        self._doubt = ndimage.uniform_filter(excluded.doubt**2, self._disc.shape)
+        self.fits: Array = clear_mm[:, 1:-1, 1:-1] > radius_mm
+        self._doubt = ndimage.uniform_filter(excluded.doubt, self._disc.shape)
 
     def place(self, part: Array) -> Mask | None:
         """The cleanest disc near the middle of a part of the liver's box, centred within it."""

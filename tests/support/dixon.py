@@ -20,7 +20,7 @@ def _body(data):
 
 @functools.cache
 def patient(data, pdff_percent=14, r2star_per_s=50, noise=0.015):
-    """Always on one grid, with 6.8 mm slices and 2.2 mm pixels."""
+    """Always on the same grid."""
     return simulate(np.random.default_rng(0), *_body(data), pdff_percent, noise, r2star_per_s)
 
 

@@ -32,7 +32,9 @@ DIXON_LIVER = Recipe(
     },
     cases=DixonCases,
     card=Path(__file__).parents[1] / "models" / "dixon_liver" / "card.md",
-    steps=6000,
+    steps=8000,
+    polish_share=0.25,
+    validations=8,
     batch_size=2,
     output_weights=(1.0, 0.5),
 )

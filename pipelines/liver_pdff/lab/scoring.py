@@ -16,9 +16,10 @@ from scipy import ndimage
 
 from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.learning.metrics import dice
-from dicomnode.sdk import Array, Finding, Mask, Volume
+from dicomnode.sdk import Array, Finding, Mask, Model, Volume
 from dicomnode.testing import Outcome, run_pipeline
 from dicomnode.worker.runner import load_model
+from pipelines.anatomy.couinaud import segments_of
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, scans
 from pipelines.liver_pdff.lab.body import labelled_body
 from pipelines.liver_pdff.lab.simulation import OTHER_SPECTRA, Scan, simulate
@@ -38,7 +39,7 @@ _SWAPS = ("whole", "half", "dome", "patch")
 
 
 def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
-    """Whole jobs from DICOM, with gates on; and the V-Net alone, for what a job does not show."""
+    """Whole jobs from DICOM, with gates on; and the outline alone, for what a job does not show."""
     rows: dict[str, list[Row]] = defaultdict(list)
     protocols = itertools.cycle(itertools.product(_PROTOCOLS, OTHER_SPECTRA))
     forms = itertools.cycle(FORMS)
@@ -65,9 +66,13 @@ def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
         ],
         "Planted swaps": _by(rows["swaps"], "swap", _counts),
         "Fitted echoes": _by(rows["echoes"], "echoes", _summary),
-        "Distance to the ligament (the V-Net alone)": [_means(rows["ligament"])],
-        "Liver Dice from one noisy set (the V-Net alone)": [_means(rows["single"])],
+        "Distance to the ligament (that stage alone)": [_means(rows["ligament"])],
+        "Liver Dice from one noisy set (that stage alone)": [_means(rows["single"])],
     }
+
+
+def _model(name: str) -> Model:
+    return load_model(LiverPdff.model_folders()[name])
 
 
 def _job(write: Callable[[Path], None]) -> Outcome:
@@ -140,9 +145,9 @@ def _echo_row(
 
 def _ligament_row(rng: Generator, scan: Scan) -> Row:
     """The mean distance between the found and the labelled boundary of segments II and III."""
-    found = outline(scan.sets(rng), load_model(LiverPdff.model_folders()["dixon_liver"]))
-    liver = scan.liver
-    sides = found.left_of(liver).within(liver.box), liver.array & (scan.body.left[liver.box] > 0.5)
+    found, liver = outline(scan.sets(rng), _model("dixon_liver")), scan.liver
+    left = found.left_of(liver, segments_of(found.liver_on(scan.grid), _model("couinaud")))
+    sides = left.within(liver.box), liver.array & (scan.body.left[liver.box] > 0.5)
     first, second = (side & ndimage.binary_dilation(liver.array & ~side) for side in sides)
     distances = [
         ndimage.distance_transform_edt(~to, scan.grid.spacing_mm)[start].mean()
@@ -154,7 +159,7 @@ def _ligament_row(rng: Generator, scan: Scan) -> Row:
 def _single_row(rng: Generator, scan: Scan) -> Row:
     noise = np.full(scan.grid.shape, rng.uniform(*_HEAVY_NOISE), np.float32)
     sets = replace(scan, scanner=replace(scan.scanner, noise=noise)).sets(rng)
-    model = load_model(LiverPdff.model_folders()["dixon_liver"])
+    model = _model("dixon_liver")
     return {n: dice(outline({n: sets[n]}, model).liver_on(scan.grid), scan.liver) for n in SETS[:5]}
 
 
