@@ -7,11 +7,13 @@ unexplained. Tree-reweighted message passing then finds the smooth map of least 
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from dicomnode.sdk import Array
 
 _OFFSETS, _BLOCK_MM, _ROUNDS = 40, 7.0, 4
-_TRIED_R2STAR_PER_S = (35.0, 110.0, 300.0)
+_PRIOR = 0.02
+_TRIED_R2STAR_PER_S = (30.0, 70.0, 120.0, 180.0, 270.0)
 _STIFFNESS = 0.004  # the cost of one step in offset between neighbours, as a share of their signal
 
 
@@ -28,19 +30,48 @@ def field_map(signal: Array, times_s: Array, fat: Array, spacing_mm: Array) -> t
     offsets_hz = (np.arange(_OFFSETS) / _OFFSETS - 0.5) / np.diff(times_s).mean()
     explained = np.zeros((len(blocks), _OFFSETS), np.float32)
     for rate in _TRIED_R2STAR_PER_S:
-        turns = np.exp(np.outer(2j * np.pi * offsets_hz - rate, times_s))
-        models = turns[..., None] * np.stack([np.ones(count), fat], axis=1)
+        models = _models(offsets_hz, rate, times_s, fat)
         projections = (models @ np.linalg.pinv(models)).reshape(_OFFSETS, -1).astype(np.complex64)
         np.maximum(explained, (products @ projections.T).real, out=explained)
     # Bright fat beside a coil must not outvote the liver, so a block's weight levels off.
     weight = (energy / (energy + 0.1 * np.percentile(energy, 90) + 1e-12)).astype(np.float32)
-    costs = (1 - explained / (energy[:, None] + 1e-12)) * weight[:, None]
+    costs = 1 - explained / (energy[:, None] + 1e-12)
+    # Three echoes fit a swapped body nearly as well, so anatomy has a small say.
+    lean = _lean_prior(weight.reshape(shape), side * spacing_mm[1:]).reshape(-1, 1)
+    costs += lean * _fat_share(products, _models(offsets_hz, _TRIED_R2STAR_PER_S[1], times_s, fat))
+    costs *= weight[:, None]
     closeness = np.minimum(_BLOCK_MM / (spacing_mm * (1, side, side)), 1.5) * _STIFFNESS
     best, cost = _smoothest(
         costs.astype(np.float32).reshape(*shape, _OFFSETS), weight.reshape(shape), closeness
     )
     best = _from_bright_neighbours(best, energy.reshape(shape))
     return offsets_hz[best].repeat(side, 1).repeat(side, 2)[:, :rows, :columns], cost
+
+
+def _models(offsets_hz: Array, r2star_per_s: float, times_s: Array, fat: Array) -> Array:
+    """The signals of pure water and pure fat, as (offset, echo, 2)."""
+    turns = np.exp(np.outer(2j * np.pi * offsets_hz - r2star_per_s, times_s))
+    return np.asarray(turns[..., None] * np.stack([np.ones(len(fat)), fat], axis=1))
+
+
+def _fat_share(products: Array, models: Array) -> Array:
+    """For each block and offset, the share of the fitted power that is fat."""
+    water, fat = (
+        (
+            products
+            @ np.einsum("ka,kb->abk", row.conj(), row).reshape(-1, len(row)).astype(np.complex64)
+        ).real
+        for row in np.moveaxis(np.linalg.pinv(models), 1, 0)
+    )
+    return np.asarray(fat / (water + fat + 1e-12))
+
+
+def _lean_prior(weight: Array, block_mm: Array) -> Array:
+    """What it costs to call a block fat: less under the skin, and more deep in the body."""
+    bodies = (ndimage.binary_fill_holes(plane > 0.3) for plane in weight)
+    depth_mm = np.array([ndimage.distance_transform_edt(body, block_mm) for body in bodies])
+    under_skin = (depth_mm > 0) & (depth_mm < 15)
+    return np.asarray(_PRIOR * ((depth_mm > 35).astype(np.float32) - under_skin), np.float32)
 
 
 def _from_bright_neighbours(best: Array, energy: Array) -> Array:

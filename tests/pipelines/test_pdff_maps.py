@@ -142,6 +142,15 @@ def test_echoes_of_another_spectrum_with_field_and_phase_errors_fit_within_a_poi
     assert maps.sets["r2star"][inside].mean() == pytest.approx(50, abs=7)
 
 
+@pytest.mark.parametrize(("count", "gap"), [(3, 1.6), (6, 2.0)])
+@pytest.mark.parametrize("level", [3, 30])
+def test_moderate_iron_does_not_swap_the_fit(data, count, gap, level):
+    scan = patient(data, level, r2star_per_s=180)
+    sets, box = echoes(scan, 1.2 + gap * np.arange(count), 1.5, "RI")
+    error = maps_of(case_of(sets)).sets["fat_fraction"] - scan.tissue.pdff_percent[box]
+    assert np.percentile(np.abs(error[plain(scan)[box]]), 99) < 10
+
+
 @pytest.mark.parametrize(("count", "source"), [(2, "two_point"), (4, "fit")])
 def test_too_few_magnitude_echoes_give_no_pdff(data, count, source):
     maps = maps_of(case_of(echoes(patient(data), 1.15 * np.arange(1, count + 1), 3, "M")[0]))
