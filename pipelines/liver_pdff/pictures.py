@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.patheffects import withStroke
 
 from dicomnode.sdk import Finding, Picture
 from dicomnode.sdk.drawing import Sheet, draw_slice, nearest_plane
@@ -40,7 +41,8 @@ def _slice(
         _, row, column = plane.to_index(roi.point_lps or ())
         label = roi.label.removeprefix("ROI ").removeprefix("Segment ")
         above = row - 0.6 * DIAMETER_MM / plane.spacing_mm[1]
-        axes.text(column, above, label, color="white", size=11, weight="bold", ha="center")
+        text = axes.text(column, above, label, color="white", size=11, weight="bold", ha="center")
+        text.set_path_effects([withStroke(linewidth=2, foreground="black")])
 
 
 def _colour_bar(sheet: Sheet, fat: Quantity, place: tuple[float, float, float, float]) -> None:
