@@ -31,10 +31,11 @@ soak: .venv/.installed-dev tools
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:
 	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ] \
-	  || [ ! -x /usr/bin/strace ]; then \
+	  || [ ! -x /usr/bin/strace ] || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
 	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
 	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
-	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc strace; } >/dev/null \
+	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc orthanc-dicomweb \
+	    strace; } >/dev/null \
 	  || echo "dcmtk, dicom3tools, Orthanc and strace could not be installed, so their tests will skip."; \
 	fi
 
