@@ -5,8 +5,8 @@ import warnings
 
 
 def silence_libraries() -> None:
-    """pydicom, pynetdicom and highdicom quote names and IDs in their warnings and log lines."""
-    for library in ("pydicom", "pynetdicom", "highdicom", "nibabel"):
+    """These libraries quote names and IDs in their warnings and log lines."""
+    for library in ("pydicom", "pynetdicom", "highdicom", "nibabel", "dicomweb_client", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
         logging.getLogger(library).propagate = False  # pydicom resets its level as it is imported
         warnings.filterwarnings("ignore", module=library)

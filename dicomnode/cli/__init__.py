@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dicomnode import DISCLAIMER
-from dicomnode.cli import demo, inspect, jobs, lab, node, run
+from dicomnode.cli import demo, fetch, inspect, jobs, lab, node, run
 from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.quiet import silence_libraries
@@ -23,6 +23,7 @@ for _command in (
     inspect.inspect,
     node.route,
     node.check,
+    fetch.fetch,
     jobs.jobs,
     jobs.retry,
     jobs.release,

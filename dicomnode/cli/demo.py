@@ -48,7 +48,7 @@ def demo(
 ) -> None:
     """Start a node and a small PACS, send a liver CT, and show what comes back."""
     from dicomnode.config import Peer, load_config
-    from dicomnode.network.entity import new_entity
+    from dicomnode.network.entity import Entity
     from dicomnode.network.sender import send
     from dicomnode.worker.job import RESULT, read_result
     from dicomnode.workflow.node import running_node
@@ -72,7 +72,7 @@ def demo(
         say(f"Node on port {node_port}, PACS on port {pacs_port}. Sending {len(files)} images.")
         node = Peer(ae_title=config.node.ae_title, host=_LOOPBACK, port=node_port)
         for answer, _ in zip(
-            send(new_entity("SCANNER"), node, files), watched(files, "Sending"), strict=False
+            send(Entity("SCANNER"), node, files), watched(files, "Sending"), strict=False
         ):
             if answer.verdict != "stored":
                 raise Refusal(

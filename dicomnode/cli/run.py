@@ -31,7 +31,7 @@ def run(
     from dicomnode.worker.job import read_result
     from dicomnode.worker.requests import jobs_for
 
-    options = dict(map(_option, option or []))
+    options = dict(map(option_of, option or []))
     _check_free(out)
     declared = declare(pipeline, load_pipeline(pipeline))
     statuses = set()
@@ -66,7 +66,8 @@ def _run_watched(folder: Path, title: str) -> Path:
         return run_job(folder, lambda step: bars.update(task, description=f"{title}: {step}"))
 
 
-def _option(text: str) -> tuple[str, Any]:
+def option_of(text: str) -> tuple[str, Any]:
+    """A pipeline's option from `name=value`."""
     name, equals, value = text.partition("=")
     if not equals:
         raise UsageError(f"Write --option {text}=VALUE.")

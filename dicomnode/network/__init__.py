@@ -1,1 +1,1 @@
-"""DIMSE in and out. It takes callbacks and knows nothing of jobs."""
+"""DIMSE and DICOMweb, in and out. It takes callbacks and knows nothing of jobs."""

@@ -2,7 +2,7 @@
 
 import ipaddress
 import socket
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydicom.uid import UID
@@ -31,21 +31,29 @@ class Caller:
     address: str
     calling: str
     called: str
+    certified: frozenset[str] | None
+    """The names in its certificate; None without TLS."""
 
 
 def admit(
-    caller: Caller, node: NodeSettings, peers: Iterable[Peer], open_now: int
-) -> list[Peer] | Rejection:
+    caller: Caller, node: NodeSettings, peers: Mapping[str, Peer], open_now: int
+) -> dict[str, Peer] | Rejection:
     """The entries that a caller matches, or why it is refused."""
     calling, called = caller.calling.strip("\0 "), caller.called.strip("\0 ")
-    named = [peer for peer in peers if peer.ae_title == calling]
-    found = [peer for peer in named if _is_at(peer.host, caller.address)]
+    named = {name: peer for name, peer in peers.items() if peer.ae_title == calling}
+    found = {name: peer for name, peer in named.items() if _is_at(peer.host, caller.address)}
     if not found:
         why = "that title is listed with another host" if named else "no peer has that title"
         return Rejection(why, _CALLING_UNKNOWN)
+    found = {name: peer for name, peer in found.items() if _is_proven(caller, peer)}
+    if not found:
+        why = "its certificate is not for its tls_name" if caller.certified else "it must use TLS"
+        return Rejection(why, _CALLING_UNKNOWN)
+    found = {name: peer for name, peer in found.items() if peer.tls} or found
     if called != node.ae_title:
         return Rejection(f"it called {caller.called!r}, not {node.ae_title!r}", _CALLED_UNKNOWN)
-    if "\0" in caller.calling + caller.called and not any(p.null_padded_titles for p in found):
+    may_pad = any(peer.null_padded_titles for peer in found.values())
+    if "\0" in caller.calling + caller.called and not may_pad:
         why = "it pads titles with null bytes; set null_padded_titles for this peer"
         return Rejection(why, _CALLING_UNKNOWN)
     if open_now >= node.max_associations:
@@ -53,7 +61,7 @@ def admit(
     return found
 
 
-def is_storable(sop_class: UID, unknown_too: bool) -> bool:
+def is_storable(sop_class: UID, unknown_too: bool = True) -> bool:
     """Private and retired classes count too: one refused object can make a sender give up."""
     service = uid_to_service_class(sop_class)
     if service is ServiceClass:
@@ -67,6 +75,12 @@ def addresses_of(host: str) -> set[object]:
         return {_plain(found[4][0]) for found in socket.getaddrinfo(host, None)}
     except OSError:
         return set()
+
+
+def _is_proven(caller: Caller, peer: Peer) -> bool:
+    if caller.certified is None:
+        return not peer.tls
+    return peer.tls_name is None or peer.tls_name.lower() in caller.certified
 
 
 def _is_at(host: str, address: str) -> bool:

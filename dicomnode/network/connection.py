@@ -1,10 +1,14 @@
-"""An incoming connection. pynetdicom's own reads 4 kB at a time, and sleeps between polls."""
+"""An association's connection. pynetdicom's own reads 4 kB at a time, and sleeps between polls."""
 
+import contextlib
 import select
 import socket
+import ssl
 
 from pynetdicom.association import Association
-from pynetdicom.transport import AssociationSocket
+from pynetdicom.transport import AddressInformation, AssociationSocket
+
+from dicomnode.network.tls import names_in, tls_cause
 
 _WAIT_MS = 4
 _LARGEST_PDU = 32 * 2**20  # far above what the node offers, since some senders ignore that
@@ -13,21 +17,78 @@ _TITLES = slice(4, 36)
 
 
 class Connection(AssociationSocket):
-    """Reads whole PDUs as soon as they come, and keeps the AE titles as they were sent."""
+    """Reads whole PDUs as soon as they come, and keeps a caller's AE titles as they were sent."""
 
-    def __init__(self, association: Association, accepted: socket.socket) -> None:
-        super().__init__(association, accepted)
+    def __init__(
+        self,
+        association: Association,
+        accepted: socket.socket | None = None,
+        address: AddressInformation | None = None,
+    ) -> None:
+        super().__init__(association, accepted, address)
         self.called = self.calling = ""
         self.problem: str | None = None
         """Why the connection was dropped, as the end of a sentence about the peer."""
+        self.certified: frozenset[str] | None = None
+        """The names in the peer's certificate; None without TLS."""
+        self.mostly_listens = accepted is not None
+        """Then it waits for data, which holds up what another thread wants to send."""
+        assert self.socket
         self._poll = select.poll()
-        self._poll.register(accepted, select.POLLIN)
-        self._reads = 0
+        self._poll.register(self.socket, select.POLLIN)
+        self._reads, self._peeked = 0, b""
+
+    def secure(self, context: ssl.SSLContext, server_name: str | None) -> None:
+        """Shake hands, as the client if there is a name. On failure, the connection is ended."""
+        assert self.socket
+        try:
+            self.socket = context.wrap_socket(
+                self.socket,
+                server_side=server_name is None,
+                server_hostname=server_name,
+                do_handshake_on_connect=False,
+            )
+            self.socket.do_handshake()
+            self.certified = names_in(self.socket.getpeercert() or {})
+        except OSError as error:
+            is_probe = server_name is None and isinstance(error, ssl.SSLEOFError | ConnectionError)
+            self.problem = None if is_probe else _failed(error)
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        """End it from any thread. An `SSLSocket`'s own shutdown would first stop encrypting."""
+        if connection := self.socket:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     @property
     def ready(self) -> bool:
-        """Whether there is something to read, after a short wait for it."""
-        return self.socket is not None and bool(self._poll.poll(_WAIT_MS))
+        """Whether there is something to read."""
+        connection = self.socket
+        if connection is None or not self._is_connected:
+            return False
+        wait_ms = _WAIT_MS * self.mostly_listens
+        if not isinstance(connection, ssl.SSLSocket):
+            return bool(self._poll.poll(wait_ms))
+        if self._peeked or connection.pending():  # OpenSSL has it, so the kernel does not
+            return True
+        return bool(self._poll.poll(wait_ms)) and self._peek(connection)
+
+    def _peek(self, connection: ssl.SSLSocket) -> bool:
+        """What has come may be TLS's own business, such as a session ticket."""
+        timeout = connection.gettimeout()
+        try:
+            connection.settimeout(0)
+            self._peeked = connection.recv(1)
+            connection.settimeout(timeout)
+        except ssl.SSLWantReadError:
+            connection.settimeout(timeout)
+            return False
+        except OSError as error:
+            if isinstance(error, ssl.SSLError):
+                self.problem = self.problem or _failed(error)
+            self.hang_up()
+        return True
 
     def recv(self, nr_bytes: int) -> bytearray:
         """A PDU's header, or its body. Fewer bytes than asked for end the association."""
@@ -35,14 +96,15 @@ class Connection(AssociationSocket):
         if nr_bytes > _LARGEST_PDU:
             self.problem = f"sent a PDU past the limit of {_LARGEST_PDU >> 20} MB"
             return bytearray()
-        data, count = bytearray(nr_bytes), 0
+        data, count = bytearray(nr_bytes), len(self._peeked)
+        data[:count], self._peeked = self._peeked, b""
         try:
             while count < nr_bytes and (more := self.socket.recv_into(memoryview(data)[count:])):
                 count += more
         except TimeoutError:
             self.problem = "stalled"
         del data[count:]
-        self._reads += 1
+        self._reads += self.assoc.is_acceptor
         if self._reads == 1 and data and data[0] != _ASSOCIATE_REQUEST:
             self.problem = "does not speak plain DICOM; is it set to use TLS or HTTP?"
             return bytearray()
@@ -55,6 +117,16 @@ class Connection(AssociationSocket):
         titles = request[_TITLES].decode("latin-1")
         self.called, self.calling = titles[:16].strip(" "), titles[16:].strip(" ")
         request[_TITLES] = (_legal(self.called) + _legal(self.calling)).encode()
+
+
+def connection_of(association: Association) -> Connection:
+    """Every association of the node has one of ours."""
+    assert isinstance(association.dul.socket, Connection)
+    return association.dul.socket
+
+
+def _failed(error: OSError) -> str:
+    return f"fails the TLS handshake ({tls_cause(error)})"
 
 
 def _legal(title: str) -> str:

@@ -22,6 +22,7 @@ from pynetdicom.pdu_primitives import P_DATA
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import is_uid
 from dicomnode.logs import cause_of
+from dicomnode.network.admission import is_storable
 from dicomnode.network.encoding import file_start, store_response
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ _CLASS_NOT_SUPPORTED = 0x0122
 _IS_COMMAND, _IS_LAST = 1, 2
 _LONGEST_COMMAND = 2**16
 _IDLE_SECONDS = 0.01
+Originator = tuple[str, int]
+"""The AE title and message ID of the C-MOVE that a C-STORE is part of."""
 
 
 class Inbox(Protocol):
@@ -39,7 +42,7 @@ class Inbox(Protocol):
     def write(self, data: bytes | memoryview) -> None:
         """Take the next bytes of a DICOM file."""
 
-    def keep(self) -> str | None:
+    def keep(self, originator: Originator | None = None) -> str | None:
         """Return once the file is safe, with what is wrong with it, if anything."""
 
     def prepare(self) -> None:
@@ -55,6 +58,7 @@ class _Request:
     sop_class: str
     instance: str
     message_id: int
+    originator: Originator | None
     status: int = _SUCCESS
     why: str = ""
 
@@ -74,6 +78,10 @@ class StorageProvider(DIMSEServiceProvider):
         """Whether part of an object has come."""
         return self._request is not None
 
+    @property
+    def _sender(self) -> str:
+        return (self.assoc.requestor if self.assoc.is_acceptor else self.assoc.acceptor).ae_title
+
     def open(self, inbox: Inbox) -> None:
         """Allow storing."""
         self._inbox = inbox
@@ -85,6 +93,8 @@ class StorageProvider(DIMSEServiceProvider):
 
     def get_msg(self, block: bool = False) -> Any:
         """As pynetdicom's, but its idle loop waits here instead of waking every millisecond."""
+        if self.assoc.is_requestor and not block:
+            return None, None  # that loop could take an answer for which a caller is waiting
         try:
             return self.msg_queue.get(timeout=self.dimse_timeout if block else _IDLE_SECONDS)
         except queue.Empty:
@@ -101,7 +111,7 @@ class StorageProvider(DIMSEServiceProvider):
                 else:
                     super().receive_primitive(_primitive(context_id, fragment))
         except (ValueError, LookupError, AttributeError, EOFError, struct.error):
-            log.warning("Dropped %r: it sent a malformed message.", self.assoc.requestor.ae_title)
+            log.warning("Dropped %r: it sent a malformed message.", self._sender)
             self.dul.event_queue.put("Evt19")  # an invalid PDU, which aborts the association
 
     def _take_command(self, context_id: int, fragment: bytes) -> None:
@@ -120,15 +130,16 @@ class StorageProvider(DIMSEServiceProvider):
             return
         if values[0x0800] == b"\1\1":  # a C-STORE without a data set
             raise ValueError
-        sop_class, instance = (
-            values.get(tag, b"").rstrip(b"\0 ").decode("latin-1") for tag in (0x0002, 0x1000)
+        sop_class, instance, mover = (
+            values.get(tag, b"").strip(b"\0 ").decode("latin-1") for tag in (0x0002, 0x1000, 0x1030)
         )
         (message_id,) = struct.unpack("<H", values[0x0110])
-        self._request = request = _Request(context_id, sop_class, instance, message_id)
+        originator = (mover, int.from_bytes(values.get(0x1031, b""), "little")) if mover else None
+        self._request = request = _Request(context_id, sop_class, instance, message_id, originator)
         self._syntaxes = self._syntaxes or {
             context.context_id: context.transfer_syntax[0]
             for context in self.assoc.accepted_contexts
-            if context.abstract_syntax != VERIFICATION
+            if context.as_scp and context.abstract_syntax and is_storable(context.abstract_syntax)
         }
         if not self._inbox or context_id not in self._syntaxes:
             request.status, request.why = _CLASS_NOT_SUPPORTED, "came on no context for storage"
@@ -149,7 +160,7 @@ class StorageProvider(DIMSEServiceProvider):
         assert self._inbox
         try:
             self._inbox.write(data)
-            if is_last and (flaw := self._inbox.keep()):
+            if is_last and (flaw := self._inbox.keep(request.originator)):
                 request.status, request.why = _FLAWED, flaw
         except Refusal as refusal:
             request.status, request.why = _CANNOT_UNDERSTAND, str(refusal)
@@ -158,7 +169,7 @@ class StorageProvider(DIMSEServiceProvider):
 
     def _answer(self, request: _Request) -> None:
         if request.status != _SUCCESS:
-            title, status = self.assoc.requestor.ae_title, f"0x{request.status:04X}"
+            title, status = self._sender, f"0x{request.status:04X}"
             log.warning(
                 "%s an object from %r: it %s.",
                 "Kept" if request.status == _FLAWED else "Refused",

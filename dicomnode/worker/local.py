@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import signal
 import threading
 import time
@@ -38,15 +39,18 @@ class Failure:
 class LocalWorker:
     """Runs one job at a time. A process that hangs, crashes or swells is replaced."""
 
-    def __init__(self, pipelines: Sequence[str], timeout_seconds: float, memory_gb: float) -> None:
-        self._pipelines = pipelines
+    def __init__(
+        self, pipelines: Sequence[str], timeout_seconds: float, memory_gb: float, niceness: int = 0
+    ) -> None:
+        self._pipelines, self._niceness = pipelines, niceness
         self._timeout_seconds, self._memory_gb = timeout_seconds, memory_gb
         self._start()
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._pipelines), daemon=True)
+        arguments = (theirs, self._pipelines, self._niceness)
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
@@ -108,7 +112,8 @@ class LocalWorker:
         self._pipe.close()
 
 
-def _serve(pipe: Connection, pipelines: Sequence[str]) -> None:
+def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
+    os.nice(niceness)
     # A signal to the whole process group must not fail a job: the node decides when this ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

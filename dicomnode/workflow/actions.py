@@ -37,8 +37,8 @@ def retry(job: JobRow, actor: str) -> None:
         notes = [item for item in job.outbox if item.kind == NOTE]
         _send_again(job, notes, "Its results are not sent again, and it has no rejection note.")
     elif job.state in ("sending", "delivered", "failed", "refused"):
-        is_partial = job.state in ("sending", "failed")
-        items = [item for item in job.outbox if not (is_partial and item.state == "stored")]
+        done = ("pulled", "stored") if job.state in ("sending", "failed") else ("pulled",)
+        items = [item for item in job.outbox if item.state not in done]
         _send_again(job, items, "It has nothing for any peer.")
         dispatch(job, actor)
     else:
@@ -60,7 +60,7 @@ def release(job: JobRow, actor: str, keep: Keep = "last") -> None:
     if keep not in hold.set_aside:
         raise Refusal(f"Job {job.id} would mix two patients' images in one series. {hold.reason}")
     if losers := hold.set_aside[keep]:
-        changes = [{"id": one, "skipped": SET_ASIDE} for one in losers]
+        changes = [{"id": one, "skipped": SET_ASIDE, "listing": None} for one in losers]
         session_of(job).execute(update(InstanceRow), changes)
     audit(job, "released", f"The {keep} version counts." if losers else None, actor)
     job.study.accepted = [*job.study.accepted, *hold.keys]
@@ -87,3 +87,4 @@ def _send_again(job: JobRow, items: Sequence[OutboxRow], if_none: str) -> None:
         raise UsageError(f"Job {job.id} is {job.state}. {if_none}")
     for item in items:
         item.state, item.note, item.attempts, item.next_try_at = "pending", None, 0, 0.0
+        item.transaction_uid, item.uncommitted = None, 0

@@ -2,27 +2,33 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from pydicom import uid
 
-from dicomnode.config import Config, Peer
+from dicomnode.config import Config, Peer, WebPeer
 from dicomnode.errors import UsageError
 from dicomnode.imaging.samples import check_codecs
 from dicomnode.network.admission import addresses_of
-from dicomnode.network.entity import new_entity
-from dicomnode.network.sender import Unreachable, probe
+from dicomnode.network.calling import Unreachable
+from dicomnode.network.commitment import COMMITMENT
+from dicomnode.network.dimse_archive import FIND, GET, MOVE
+from dicomnode.network.entity import Entity
+from dicomnode.network.listener import cannot_listen, ports_of
+from dicomnode.network.sender import probe
+from dicomnode.network.tls import tls_context
 from dicomnode.worker.children import apart
 from dicomnode.worker.models import load_models
 from dicomnode.workflow.disk import free_gb, has_room, is_in_use
 from dicomnode.workflow.node import check_peers
 from dicomnode.workflow.routing import Router
 
-_NOTE_CLASS = uid.KeyObjectSelectionDocumentStorage
-_CLASSES = {
+NOTE_CLASS = uid.KeyObjectSelectionDocumentStorage
+RESULT_CLASSES = {
     "seg": uid.SegmentationStorage,
     "sr": uid.ComprehensiveSRStorage,
     "maps": uid.ParametricMapStorage,
@@ -47,6 +53,7 @@ def run_checks(config: Config, file: Path) -> Iterator[Check]:
         "configuration": partial(_configuration, config, file),
         "data folder": partial(_data_folder, config),
         "port": partial(_port, config),
+        **({"tls": partial(_tls, config)} if config.tls else {}),
         "codecs": lambda: f"{check_codecs()} transfer syntaxes decode.",
         **{f"pipeline {name}": partial(_models, name) for name in pipelines},
         **{f"peer {name}": partial(_peer, config, name, p) for name, p in config.peers.items()},
@@ -59,7 +66,7 @@ def run_checks(config: Config, file: Path) -> Iterator[Check]:
 
 
 def _configuration(config: Config, file: Path) -> str:
-    Router(config, file)
+    Router(config.routes, file)
     check_peers(config, file)
     return f"Peers: {len(config.peers)}. Routes: {len(config.routes)}."
 
@@ -77,19 +84,22 @@ def _data_folder(config: Config) -> str:
 
 
 def _port(config: Config) -> str:
-    node = config.node
-    where = f"{node.host}:{node.port}"
-    if is_in_use(node.data_dir):
+    host, ports = config.node.host, ports_of(config)
+    if is_in_use(config.node.data_dir):
         return "The node is running."
-    try:
-        family = socket.AF_INET6 if ":" in node.host else socket.AF_INET
-        socket.create_server((node.host, node.port), family=family).close()
-    except OSError as error:
-        raise UsageError(
-            f"Can't listen on {where}: {error.strerror}. "
-            "Stop what is using it, or change node.host or node.port."
-        ) from None
-    return f"{where} is free."
+    for key, port in ports.items():
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            socket.create_server((host, port), family=family).close()
+        except OSError as error:
+            raise cannot_listen(config, key, error) from None
+    return " ".join(f"{host}:{port} is free." for port in ports.values())
+
+
+def _tls(config: Config) -> str:
+    assert config.tls
+    count = tls_context(config.tls, True).cert_store_stats()["x509"]
+    return f"The certificate and its key fit. Trusted certificates: {count}."
 
 
 def _models(pipeline: str) -> str:
@@ -97,27 +107,59 @@ def _models(pipeline: str) -> str:
     return f"Its models load: {', '.join(names)}." if names else "It loads, and has no models."
 
 
-def _peer(config: Config, name: str, peer: Peer) -> str:
+def _peer(config: Config, name: str, peer: Peer | WebPeer) -> str:
+    entity = Entity(config.node.ae_title, config.tls)
+    if isinstance(peer, WebPeer):
+        return _web_peer(entity, name, peer)
     if not addresses_of(peer.host):
         raise UsageError(f"The host {peer.host} can't be found. Correct peers.{name}.host.")
     if not peer.port:
         return "It has no port, so only its host was looked up."
     where = f"{peer.ae_title} at {peer.host}:{peer.port}"
+    services = _services(config, name, peer)
     try:
-        taken = probe(new_entity(config.node.ae_title), peer, [*_CLASSES.values(), _NOTE_CLASS])
+        asked = [uid.UID(one) for some in services.values() for one in some]
+        taken = probe(entity, peer, [*RESULT_CLASSES.values(), NOTE_CLASS, *asked])
     except Unreachable as error:
         raise UsageError(
             f"{where} {error}. Check that it runs, that peers.{name} has its host, port and "
             f"ae_title, and that it lists {config.node.ae_title} as a caller."
         ) from None
+    if absent := [service for service, some in services.items() if taken.isdisjoint(some)]:
+        raise UsageError(
+            f"{where} does not offer {' or '.join(absent)}. Allow {config.node.ae_title} that "
+            f"there, or change peers.{name} or its poll."
+        )
     if not any(name in route.send_to for route in config.routes):
         return f"{where} answers."
-    if lacking := [kind for kind in peer.objects if _CLASSES[kind] not in taken]:
+    if lacking := [kind for kind in peer.objects if RESULT_CLASSES[kind] not in taken]:
         raise UsageError(
             f"{where} does not accept {', '.join(lacking)}. Enable "
-            f"{', '.join(_CLASSES[kind].name for kind in lacking)} there, or change "
+            f"{', '.join(RESULT_CLASSES[kind].name for kind in lacking)} there, or change "
             f"peers.{name}.objects or peers.{name}.syntaxes."
         )
-    has_notes = peer.rejection_notes and _NOTE_CLASS in taken
+    has_notes = peer.rejection_notes and NOTE_CLASS in taken
     notes = "and rejection notes" if has_notes else "but gets no rejection notes"
     return f"{where} accepts {', '.join(peer.objects)}, {notes}."
+
+
+def _services(config: Config, name: str, peer: Peer) -> dict[str, Sequence[str]]:
+    """What else the configuration asks of a peer, each with the classes of which one will do."""
+    is_polled = any(poll.peer == name for poll in config.polls)
+    retrieves = [GET if method == "get" else MOVE for method in peer.retrieve_by]
+    return {
+        **({"C-FIND": [FIND]} if is_polled or peer.confirm else {}),
+        **({"retrieval": retrieves} if is_polled else {}),
+        **({"storage commitment": [COMMITMENT]} if peer.commit else {}),
+    }
+
+
+def _web_peer(entity: Entity, name: str, peer: WebPeer) -> str:
+    from dicomnode.network.web import WebArchive
+
+    try:
+        with closing(WebArchive(entity, peer)) as archive:
+            archive.probe()
+    except Unreachable as error:
+        raise UsageError(f"{peer.url} {error}. Check that it runs, and peers.{name}.") from None
+    return f"{peer.url} answers QIDO-RS."

@@ -3,15 +3,16 @@
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, or_, select, update
 from sqlalchemy.orm import Session
 
-from dicomnode.config import Peer
-from dicomnode.network.entity import hang_up, new_entity
-from dicomnode.network.sender import Answer, send
+from dicomnode.config import Peer, WebPeer
+from dicomnode.network.entity import Entity
+from dicomnode.network.remotes import deliver
+from dicomnode.network.sender import Answer
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.outbox import is_intact, is_wanted
 from dicomnode.workflow.states import audit, settle
@@ -31,10 +32,16 @@ _DUE = (
 _NEXT = _DUE.limit(1)
 
 
-def flag_unknown_peers(ledger: Ledger, known: Collection[str]) -> None:
+def flag_unknown_peers(ledger: Ledger, known: Mapping[str, Peer | WebPeer]) -> None:
     """At start-up: say why results wait for a peer that the configuration has lost."""
+    committing = [name for name, peer in known.items() if isinstance(peer, Peer) and peer.commit]
     with ledger.transaction() as session:
-        lost = select(OutboxRow).filter_by(state="pending").where(OutboxRow.peer.not_in(known))
+        # A peer that is no longer asked to commit is sent its objects once more, and that is all.
+        unasked = OutboxRow.state == "committing", OutboxRow.peer.not_in(committing)
+        session.execute(update(OutboxRow).where(*unasked).values(state="pending", next_try_at=0))
+        lost = (
+            select(OutboxRow).filter_by(state="pending").where(OutboxRow.peer.not_in(list(known)))
+        )
         for item in session.scalars(lost).all():
             item.note = "is not in the configuration with a port; add it again"
             settle(item.job)
@@ -43,23 +50,19 @@ def flag_unknown_peers(ledger: Ledger, known: Collection[str]) -> None:
 class Courier:
     """Delivers to one peer, so that a dead one holds up no other."""
 
-    def __init__(self, ledger: Ledger, title: str, name: str, peer: Peer) -> None:
+    def __init__(self, ledger: Ledger, entity: Entity, name: str, peer: Peer | WebPeer) -> None:
         self._ledger, self._name, self._peer = ledger, name, peer
-        self._entity, self._is_closed = new_entity(title), False
-
-    def close(self) -> None:
-        """Break off a transfer. What was not answered for stays in the outbox."""
-        self._is_closed = True
-        hang_up(self._entity)
+        self._entity = entity
 
     def sweep(self) -> bool:
         """Send one job's objects, urgent jobs first. True if the peer may be ready for more."""
-        ids = self._next()
+        if not (ids := self._next()):
+            return False
         for path in [path for path in ids if not is_intact(path)]:
             gone = f"can't be sent {path.name}, which is damaged or gone from the data folder"
             self._record(ids.pop(path), Answer("never", gone), was_offered=False)
         answer = None
-        answers = send(self._entity, self._peer, list(ids), lambda path: self._offer(ids[path]))
+        answers = deliver(self._entity, self._peer, list(ids), lambda path: self._offer(ids[path]))
         for answer, item_id in zip(answers, ids.values(), strict=False):
             self._record(item_id, answer)
         return answer is not None and answer.verdict in ("stored", "never")
@@ -81,7 +84,7 @@ class Courier:
         """Note that an object is about to leave, unless its job was ended meanwhile."""
         with self._ledger.transaction() as session:
             item = session.get_one(OutboxRow, item_id)
-            may_leave = item.state == "pending" and not self._is_closed
+            may_leave = item.state == "pending" and not self._entity.is_closed
             item.offers += may_leave
             return may_leave
 
@@ -95,12 +98,17 @@ class Courier:
             elif answer.verdict == "never":
                 item.state, item.offers = "failed", item.offers - was_offered
             else:
-                item.state = "stored"
-                audit(item.job, "sent", f"{item.kind} {item.uid} to {self._name}")
+                self._arrived(item)
             if answer.note and is_news:
                 fields = {"job": item.job_id, "peer": self._name}
                 log.warning("Job %d: %s %s.", *fields.values(), answer.note, extra=fields)
             settle(item.job)
+
+    def _arrived(self, item: OutboxRow) -> None:
+        commits = isinstance(self._peer, Peer) and self._peer.commit and item.kind != NOTE
+        item.state = "committing" if commits and item.state == "pending" else "stored"
+        item.transaction_uid, item.next_try_at = None, 0.0
+        audit(item.job, "sent", f"{item.kind} {item.uid} to {self._name}")
 
     def _put_off(self, session: Session, item: OutboxRow, whole_peer: bool) -> None:
         """A job's objects wait together, as the SEG must arrive before the SR that cites it."""

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from dicomnode.errors import UsageError
@@ -32,33 +33,57 @@ def has_room(folder: Path) -> bool:
     return usage.free > min(_RESERVE_BYTES, usage.total // 20)
 
 
-@contextmanager
-def only_node_in(data_dir: Path, file: Path) -> Iterator[None]:
-    """Make the folder, close it to other users, and lock it. `file` is named in errors."""
+def make_private(data_dir: Path, file: Path) -> None:
+    """Make the folder, and close it to other users. `file` is named in errors."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if data_dir.stat().st_mode & 0o077:
             data_dir.chmod(0o700)
-        lock = (data_dir / "lock").open("w")
+        (data_dir / "lock").touch()
     except OSError as error:
         raise UsageError(
             f"{file}: node.data_dir: {data_dir}: {error.strerror}. Choose a folder of your own."
         ) from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"Another node is using {data_dir}. Stop it, or change node.data_dir."
-            ) from None
+
+
+@contextmanager
+def locked(path: Path, if_taken: Exception) -> Iterator[None]:
+    """Hold a file or folder against every other process and thread."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        for pause_seconds in (0.05, 0.2, None):  # `is_locked` takes it for an instant
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if pause_seconds is None:
+                    raise if_taken from None
+                time.sleep(pause_seconds)
         yield
+    finally:
+        os.close(descriptor)
+
+
+def is_locked(path: Path) -> bool:
+    """Whether something holds it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def only_node_in(data_dir: Path, file: Path) -> AbstractContextManager[None]:
+    """Make the folder, and lock it."""
+    make_private(data_dir, file)
+    taken = UsageError(f"Another node is using {data_dir}. Stop it, or change node.data_dir.")
+    return locked(data_dir / "lock", taken)
 
 
 def is_in_use(data_dir: Path) -> bool:
     """Whether a node holds the folder."""
-    try:
-        with (data_dir / "lock").open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+    return is_locked(data_dir / "lock")

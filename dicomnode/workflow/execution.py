@@ -13,6 +13,7 @@ from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.worker.local import Cancelled, LocalWorker
 from dicomnode.workflow.disk import flush, free_gb
 from dicomnode.workflow.ledger import Ledger, job_folder
+from dicomnode.workflow.listing import list_results
 from dicomnode.workflow.outbox import entries_for
 from dicomnode.workflow.states import move
 from dicomnode.workflow.tables import JobRow, StudyRow
@@ -98,6 +99,7 @@ class Executor:
             """The objects enter the outbox in the transaction that ends the job, and so once."""
             row.outcome, row.refusal = result["status"], result["reason"]
             row.outbox = entries_for(root, files, row.send_to)
+            list_results(row, root, files)
             move(row, "waiting", row.refusal)
 
         self._end(finish)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dicomnode.config import Peer
+from dicomnode.config import Peer, WebPeer
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import read_instance
 from dicomnode.workflow.tables import NOTE, OutboxRow
@@ -44,6 +44,6 @@ def is_intact(path: Path) -> bool:
         return False
 
 
-def is_wanted(item: OutboxRow, peer: Peer) -> bool:
+def is_wanted(item: OutboxRow, peer: Peer | WebPeer) -> bool:
     """Asked as each object leaves, so that a mended configuration applies to a retry."""
     return peer.rejection_notes if item.kind == NOTE else item.kind in peer.objects

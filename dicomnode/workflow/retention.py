@@ -5,6 +5,7 @@ import shutil
 import time
 
 from sqlalchemy import bindparam, delete, exists, or_, select
+from sqlalchemy.sql.functions import coalesce
 
 from dicomnode.config import Config
 from dicomnode.errors import Refusal
@@ -14,7 +15,16 @@ from dicomnode.workflow.holds import Contents
 from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.states import NODE
-from dicomnode.workflow.tables import UNDER_WAY, AuditRow, InstanceRow, JobRow, OutboxRow, StudyRow
+from dicomnode.workflow.tables import (
+    LISTINGS,
+    OWED,
+    UNDER_WAY,
+    AuditRow,
+    InstanceRow,
+    JobRow,
+    OutboxRow,
+    StudyRow,
+)
 
 log = logging.getLogger(__name__)
 _UNFINISHED = exists().where(
@@ -22,13 +32,14 @@ _UNFINISHED = exists().where(
     or_(
         JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
         JobRow.take_back,
-        JobRow.outbox.any(OutboxRow.state == "pending"),
+        JobRow.outbox.any(OutboxRow.state.in_(OWED)),
         (JobRow.state == "refused") & JobRow.outbox.any(OutboxRow.state == "failed"),
     ),
 )
 _DUE = (
     select(StudyRow.uid)
     .where(StudyRow.touched_at < bindparam("before"), StudyRow.planned, ~_UNFINISHED)
+    .where(StudyRow.kept_until < bindparam("now"))
     .order_by(StudyRow.touched_at)
     .limit(bindparam("count"))
 )
@@ -48,7 +59,7 @@ class Janitor:
         # However low the disk is, the rest of a study may still be on its way.
         age = max(node.gather_seconds, node.quiet_seconds, 0 if is_low else retention.days * 86_400)
         # Each open association can keep one study back.
-        due = {"before": time.time() - age, "count": node.max_associations + 1}
+        due = {"before": time.time() - age, "now": time.time(), "count": node.max_associations + 1}
         with self._ledger.reading() as session:
             study_uids = session.scalars(_DUE, due).all()
         why = "The disk was low." if is_low else f"It was {retention.days:g} days old."
@@ -72,7 +83,13 @@ class Janitor:
             for job in jobs:
                 job.purged, job.description = True, ""
                 job.content = essences.get(job.id, job.content)
-            session.execute(delete(InstanceRow).filter_by(study_uid=study_uid))
+            kept = [job.id for job in jobs if _is_only_copy(job)]
+            rows = InstanceRow.study_uid == study_uid, coalesce(InstanceRow.job_id, 0).not_in(kept)
+            session.execute(delete(InstanceRow).where(*rows))
+            listed = LISTINGS.c.StudyInstanceUID == study_uid
+            session.execute(
+                delete(LISTINGS).where(listed, coalesce(LISTINGS.c.job_id, 0).not_in(kept))
+            )
             session.get_one(StudyRow, study_uid).touched_at = None
             session.add(AuditRow(event="deleted", actor=NODE, study_uid=study_uid, detail=why))
         log.info("A finished study was deleted. %s", why)
@@ -93,4 +110,4 @@ class Janitor:
 
 def _is_only_copy(job: JobRow) -> bool:
     """A result that went to no peer, as on a route without `send_to`."""
-    return job.state == "delivered" and not job.sent
+    return job.state == "delivered" and all(item.state == "pulled" for item in job.sent)

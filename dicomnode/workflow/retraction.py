@@ -1,6 +1,7 @@
 """Takes back results that were sent, and then superseded or withdrawn."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from sqlalchemy import exists, or_, select
@@ -26,8 +27,8 @@ _NEXT = (
 class Retractor:
     """Writes a rejection note for each peer that may hold such a result."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._root = ledger, ledger.data_dir
+    def __init__(self, ledger: Ledger, destinations: Collection[str]) -> None:
+        self._ledger, self._root, self._destinations = ledger, ledger.data_dir, destinations
 
     def sweep(self) -> bool:
         """Put one job's notes in the outbox. True if there was such a job."""
@@ -37,7 +38,8 @@ class Retractor:
             if job is None:
                 return False
             for item in job.sent:
-                held[item.peer].append(self._root / item.file)
+                if item.state != "pulled" or item.peer in self._destinations:
+                    held[item.peer].append(self._root / item.file)
         notes = [
             entry
             for number, (peer, paths) in enumerate(held.items(), start=1)

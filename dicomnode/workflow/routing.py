@@ -3,23 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dicomnode.config import Config
+from dicomnode.config import Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.stacks import Stack
+from dicomnode.network.identifiers import Row
+from dicomnode.rules import Rule
 from dicomnode.worker.discovery import Declaration, declare_apart
+from dicomnode.worker.job import digest
 from dicomnode.worker.planning import Plan, by_study, plans
 
 
 class Router:
-    """Applies every route of a configuration."""
+    """Applies some routes. `file` is named in errors, if that is where they come from."""
 
-    def __init__(self, config: Config, file: Path) -> None:
-        found = declare_apart(route.pipeline for route in config.routes)
+    def __init__(self, routes: Sequence[Route], file: Path | None) -> None:
+        found = declare_apart(route.pipeline for route in routes) if routes else {}
         self._routes = []
-        for number, route in enumerate(config.routes, start=1):
+        for number, route in enumerate(routes, start=1):
+            where = f"{file}: routes[{number}]." if file else ""
             declared = found[route.pipeline]
             if not isinstance(declared, Declaration):
-                raise UsageError(f"{file}: routes[{number}].pipeline: {declared}")
+                raise UsageError(f"{where}pipeline: {declared}")
             for key, check in (
                 ("options", declared.settings),
                 ("inputs", declared.check_sets),
@@ -28,8 +32,29 @@ class Router:
                 try:
                     check(getattr(route, key) or {})
                 except UsageError as error:
-                    raise UsageError(f"{file}: routes[{number}].{key}: {error}") from None
+                    raise UsageError(f"{where}{key}: {error}") from None
             self._routes.append((route, declared))
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the routes, and with the versions of their pipelines and models."""
+        return digest([(r.model_dump(), d.version, dict(d.models)) for r, d in self._routes])
+
+    @property
+    def pipelines(self) -> list[str]:
+        """Those of the routes."""
+        return [route.pipeline for route, _ in self._routes]
+
+    def wanted(self, study: Sequence[Row], pipeline: str | None = None) -> list[Row]:
+        """Those of a study's series, as a peer lists them, that could be an input of some job."""
+        wanted: list[Row] = []
+        for route, declared in self._routes:
+            modalities = {"", *(one.modality.upper() for one in declared.inputs.values())}
+            fit = [series for series in study if series.get("Modality", "").upper() in modalities]
+            triggers = [series for series in fit if _may_match(route, series)]
+            if triggers and pipeline in (None, route.pipeline):
+                wanted += fit if len(declared.inputs) > 1 else triggers
+        return [series for series in study if series in wanted]
 
     def plans(self, stacks: Sequence[Stack]) -> list[Plan]:
         """The plans of each study and route."""
@@ -39,3 +64,8 @@ class Router:
             for route, declared in self._routes
             for one in plans(study, route, declared)
         ]
+
+
+def _may_match(route: Route, series: Row) -> bool:
+    known = tuple(one for one in Rule.parse(route.match).conditions if series.get(one[0]))
+    return Rule(known).holds(series.get)

@@ -5,18 +5,19 @@ import time
 from collections.abc import Sequence
 
 from sqlalchemy import bindparam, delete, select, update
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session
 
 from dicomnode.config import NodeSettings
 from dicomnode.errors import Refusal
 from dicomnode.imaging.series import stacks_of
 from dicomnode.logs import log_fault
+from dicomnode.workflow.confirming import Confirmer, Word
 from dicomnode.workflow.holds import Contents
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.reconciling import reconcile
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
-from dicomnode.workflow.states import dispatch, move
+from dicomnode.workflow.states import WAITING, dispatch, fail_study, move
 from dicomnode.workflow.tables import InstanceRow, JobRow, StudyRow
 
 log = logging.getLogger(__name__)
@@ -27,13 +28,6 @@ _NEXT = (
     .where(StudyRow.last_image_at <= bindparam("before"))
     .order_by(StudyRow.last_image_at)
     .limit(1)
-)
-_WAITING = (
-    select(JobRow)
-    .filter_by(state="waiting")
-    .join(StudyRow)
-    .where(StudyRow.planned)
-    .options(contains_eager(JobRow.study))
 )
 
 
@@ -73,9 +67,7 @@ class Planner:
             session.execute(update(StudyRow).where(*twins).values(planned=False))
             reconcile(session, study, plans, contents, self._ledger.data_dir)
             if fault:
-                session.add(job := JobRow(study=study, state=""))
-                session.flush()
-                move(job, "failed", fault)
+                fail_study(session, study, fault)
             elif not any(plan.job for plan in plans):
                 log.info("No route takes a study that arrived. `dicomnode route` says why.")
 
@@ -92,37 +84,41 @@ def _forget_lost(session: Session, study: StudyRow, ids: Sequence[int]) -> None:
 class Timekeeper:
     """Moves waiting jobs on. Its deadlines follow from the ledger, so they survive a restart."""
 
-    def __init__(self, node: NodeSettings, ledger: Ledger, spool: Spool) -> None:
-        self._node, self._ledger, self._spool = node, ledger, spool
+    def __init__(
+        self, node: NodeSettings, ledger: Ledger, spool: Spool, confirmer: Confirmer
+    ) -> None:
+        self._node, self._ledger, self._spool, self._confirmer = node, ledger, spool, confirmer
         self._started_at = time.time()
 
     def sweep(self) -> None:
         """Move on each job whose study has been silent for long enough."""
         with self._ledger.reading() as session:
-            if not any(self._is_due(job, False) for job in session.scalars(_WAITING).all()):
+            waiting = session.scalars(WAITING).all()
+            if not any(self._is_due(job, False, self._confirmer.word_on(job)) for job in waiting):
                 return
         transfers = self._spool.transfers()
         with self._ledger.transaction() as session:
-            for job in session.scalars(_WAITING).all():
-                is_open = job.study_uid in transfers.open
-                if job.study_uid not in transfers.mid_object and self._is_due(job, is_open):
-                    _end_wait(job)
+            for job in session.scalars(WAITING).all():
+                is_open, word = job.study_uid in transfers.open, self._confirmer.word_on(job)
+                if job.study_uid not in transfers.mid_object and self._is_due(job, is_open, word):
+                    _end_wait(job, word.doubt if word else None)
 
-    def _is_due(self, job: JobRow, is_open: bool) -> bool:
+    def _is_due(self, job: JobRow, is_open: bool, word: Word | None) -> bool:
+        if word is None:
+            return False
         # While the node was down, a sender's silence said nothing about its series.
         silence = time.time() - max(job.study.last_heard_at, self._started_at)
-        expects_more = job.is_draft or job.incomplete or is_open
+        expects_more = job.is_draft or job.incomplete or is_open or word.waits
         gather_seconds = self._node.gather_seconds if expects_more else 0
         return silence >= max(self._node.quiet_seconds, gather_seconds)
 
 
-def _end_wait(job: JobRow) -> None:
+def _end_wait(job: JobRow, doubt: str | None) -> None:
     if job.is_draft:
         job.incomplete = False  # it has had its wait
         move(job, "queued")
-    elif job.review and (job.outcome == "ok" or job.outbox):
-        move(
-            job, "held", f"It waits for review: release or withdraw it. {job.refusal or ''}".strip()
-        )
+    elif (job.review or doubt) and (job.outcome == "ok" or job.outbox):
+        why = "It waits for review: release or withdraw it."
+        move(job, "held", " ".join(filter(None, [doubt, why, job.refusal])))
     else:
         dispatch(job)

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import threading
-import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +14,12 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import aliased
 
 from dicomnode.errors import Refusal
-from dicomnode.imaging.files import why_skipped, without_copies
+from dicomnode.imaging.files import without_copies
 from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.workflow.disk import flush
 from dicomnode.workflow.holds import Arrival, Contents
 from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.listing import ADD_LISTING, entry_of, listing_of
 from dicomnode.workflow.tables import AuditRow, InstanceRow, StudyRow
 
 SET_ASIDE = "was set aside for another version"
@@ -75,8 +76,13 @@ class Spool:
                 mid_object.add(read_instance(partial).study_uid)
         return Transfers(mid_object, {uid for uid in studies.values() if uid})
 
-    def add(self, instance: Instance, content: str, calling: str, audited: bool) -> bool:
-        """Move a flushed file in, and enter it in the ledger. True for an image that is new."""
+    def add(
+        self, instance: Instance, content: str, calling: str, audited: bool, listed: str | None
+    ) -> tuple[bool, str | None]:
+        """Move a flushed file in, and enter it in the ledger.
+
+        Gives whether it is a new image, and its listing; `listed` is that of the object before.
+        """
         self.expect(instance.path, instance.study_uid)
         file = _study_folder(instance.study_uid) / f"{content[:32]}.dcm"
         folder = self._root / file.parent
@@ -86,17 +92,25 @@ class Spool:
                 flush(folder.parent)
         instance.path.replace(folder / file.name)
         flush(folder)
-        row = {
-            "file": str(file), "uid": instance.uid, "series_uid": instance.series_uid,
-            "study_uid": instance.study_uid, "calling": calling, "called": self._title,
-            "skipped": why_skipped(instance), "received_at": time.time(),
-        }  # fmt: skip
+        listing = listing_of(instance)
+        row = {**entry_of(instance, file, listing), "calling": calling, "called": self._title}
         with self._ledger.writing() as connection:
+            if listing and listing["key"] != listed:
+                connection.execute(ADD_LISTING, listing)
             if audited:
                 entry = {"event": "received", "actor": calling, "study_uid": instance.study_uid}
                 patient = {"patient_id": instance.tags.text("PatientID")}
                 connection.execute(insert(AuditRow), {**entry, **patient})
-            return _enter(connection, row)
+            return _enter(connection, row), row["listing"]
+
+    def held(self, study_uid: str) -> dict[str, set[str]]:
+        """The SOP Instance UIDs of a study's sound objects, by series."""
+        columns = select(InstanceRow.series_uid, InstanceRow.uid).filter_by(study_uid=study_uid)
+        held = defaultdict(set)
+        with self._ledger.reading() as session:
+            for series_uid, uid in session.execute(columns.where(InstanceRow.listing.is_not(None))):
+                held[series_uid].add(uid)
+        return held
 
     def contents(self, study_uid: str) -> Contents:
         """A study's images."""
@@ -133,6 +147,15 @@ class Spool:
         with self._lock:
             is_open = study_uid in self._open.values()
             yield None if is_open else self._root / _study_folder(study_uid)
+
+
+def is_as_received(path: Path) -> bool:
+    """Whether a file of the spool still has the bytes by which it is named."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest().startswith(path.stem)
+    except OSError:
+        return False
 
 
 def _study_folder(study_uid: str) -> Path:

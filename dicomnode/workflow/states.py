@@ -4,13 +4,21 @@ import logging
 import time
 from functools import partial
 
-from sqlalchemy.orm import Session, object_session
+from sqlalchemy import select
+from sqlalchemy.orm import Session, contains_eager, object_session
 
 from dicomnode.workflow.ledger import AFTER_COMMIT
-from dicomnode.workflow.tables import AuditRow, JobRow
+from dicomnode.workflow.tables import OWED, AuditRow, JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 NODE = "node"
+WAITING = (
+    select(JobRow)
+    .filter_by(state="waiting")
+    .join(StudyRow)
+    .where(StudyRow.planned)
+    .options(contains_eager(JobRow.study))
+)
 
 
 def session_of(job: JobRow) -> Session:
@@ -39,6 +47,13 @@ def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) 
         session_of(job).info.setdefault(AFTER_COMMIT, []).append(tell)
 
 
+def fail_study(session: Session, study: StudyRow, why: str) -> None:
+    """Show, as a failed job without a pipeline, that a study could not be given any."""
+    session.add(job := JobRow(study=study, state=""))
+    session.flush()
+    move(job, "failed", why)
+
+
 def dispatch(job: JobRow, actor: str = NODE) -> None:
     """Let a finished job's objects leave."""
     move(job, "sending" if job.outcome == "ok" else "refused", job.refusal, actor)
@@ -51,7 +66,7 @@ def settle(job: JobRow) -> None:
     states = {item.state for item in job.outbox}
     if job.state == "sending":
         ended = "failed" if "failed" in states else "delivered"
-        move(job, "sending" if "pending" in states else ended, " ".join(notes) or None)
+        move(job, ended if states.isdisjoint(OWED) else "sending", " ".join(notes) or None)
     elif job.state == "refused":
         job.reason = " ".join([job.refusal or "", *notes])
 
@@ -61,8 +76,8 @@ def retire(job: JobRow, state: str, reason: str, actor: str = NODE) -> None:
     move(job, state, reason, actor)
     job.take_back = bool(job.sent)
     for item in job.outbox:
-        if item.state == "pending":
-            item.state = "dropped"
+        if item.state in OWED:
+            item.state, item.transaction_uid = "dropped", None
 
 
 def revive(job: JobRow) -> None:

@@ -7,11 +7,12 @@ from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import selectinload
 
 from dicomnode.logs import timestamp
-from dicomnode.workflow.ledger import existing_ledger, job_folder
+from dicomnode.workflow.ledger import Ledger, existing_ledger, job_folder
 from dicomnode.workflow.states import session_of
 from dicomnode.workflow.tables import (
     IN_CONFLICT,
     NOTE,
+    OWED,
     UNDER_WAY,
     AuditRow,
     JobRow,
@@ -27,7 +28,7 @@ def nothing_left(data_dir: Path) -> bool:
         exists().where(JobRow.state.in_(UNDER_WAY)),
         exists().where(JobRow.take_back),
         exists().where(
-            OutboxRow.state == "pending", OutboxRow.job.has((JobRow.state != "held") & ~IN_CONFLICT)
+            OutboxRow.state.in_(OWED), OutboxRow.job.has((JobRow.state != "held") & ~IN_CONFLICT)
         ),
     )
     with existing_ledger(data_dir) as ledger:
@@ -35,6 +36,13 @@ def nothing_left(data_dir: Path) -> bool:
             return True
         with ledger.reading() as session:
             return not session.scalar(select(work))
+
+
+def has_live_work(ledger: Ledger) -> bool:
+    """Whether images are arriving, or a job wants a worker."""
+    jobs = exists().where(JobRow.state.in_(["queued", "running"]))
+    with ledger.reading() as session:
+        return bool(session.scalar(select(exists().where(~StudyRow.planned) | jobs)))
 
 
 def list_jobs(data_dir: Path) -> list[dict[str, Any]]:

@@ -3,11 +3,29 @@
 import time
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, ForeignKey, exists
+from sqlalchemy import JSON, Column, ForeignKey, Index, Integer, String, Table, exists
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 NOTE = "rejection note"
 UNDER_WAY = ("waiting", "queued", "running")
+OWED = ("pending", "committing")
+"""The states of an object that a peer is not yet known to have safe."""
+LISTED = {
+    "PATIENT": ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    "STUDY": (
+        "StudyInstanceUID", "StudyDate", "StudyTime", "AccessionNumber", "StudyID",
+        "StudyDescription", "ReferringPhysicianName",
+    ),
+    "SERIES": (
+        "SeriesInstanceUID", "Modality", "SeriesNumber", "SeriesDescription", "SeriesDate",
+        "SeriesTime", "BodyPartExamined",
+    ),
+}  # fmt: skip
+NAME_GROUPS = {
+    name: [f"{name}{n}" for n in (1, 2, 3)] for name in ("PatientName", "ReferringPhysicianName")
+}
+"""The alphabetic, ideographic and phonetic parts of a name, in the form in which they match."""
+_INDEXED = ("PatientID", "StudyInstanceUID", "StudyDate", "AccessionNumber", "SeriesInstanceUID")
 
 
 class Base(DeclarativeBase):
@@ -16,10 +34,25 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {list[str]: JSON, dict[str, Any]: JSON}
 
 
+LISTINGS = Table(
+    "listings",
+    Base.metadata,
+    Column("key", String, primary_key=True),
+    Column("job_id", Integer),
+    *(
+        Column(name, String, nullable=False, index=name in _INDEXED)
+        for names in (*LISTED.values(), *NAME_GROUPS.values())
+        for name in names
+    ),
+)
+"""A series as a query sees it. One whose objects differ in these values has a row for each."""
+
+
 class InstanceRow(Base):
-    """A received object."""
+    """A received object, or with a `job_id` a result."""
 
     __tablename__ = "instances"
+    __table_args__ = (Index("ix_instances_listing", "listing", "uid"),)
     id: Mapped[int] = mapped_column(primary_key=True)
     file: Mapped[str] = mapped_column(unique=True)
     uid: Mapped[str] = mapped_column(index=True)
@@ -31,6 +64,11 @@ class InstanceRow(Base):
     """Why no pipeline sees it."""
     received_at: Mapped[float]
     """When it last came; `id` has the order in which objects first did."""
+    sop_class: Mapped[str]
+    number: Mapped[str]
+    listing: Mapped[str | None]
+    """Its key in `LISTINGS`. Without one, no peer can find or retrieve it."""
+    job_id: Mapped[int | None]
 
 
 class StudyRow(Base):
@@ -47,6 +85,8 @@ class StudyRow(Base):
     """When anything last happened to it. None once its files are deleted."""
     accepted: Mapped[list[str]] = mapped_column(default=list)
     """The keys of doubts that a person has overruled."""
+    kept_until: Mapped[float] = mapped_column(default=0.0)
+    """The node has committed to its objects until then, however low the disk runs."""
 
 
 class JobRow(Base):
@@ -105,7 +145,10 @@ class JobRow(Base):
 
 
 class OutboxRow(Base):
-    """One object for one peer: `pending`, `stored`, `failed` or `dropped`."""
+    """One object for one peer: `pending`, `committing`, `stored`, `failed` or `dropped`.
+
+    It is `pulled` if a query sent it there.
+    """
 
     __tablename__ = "outbox"
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -122,7 +165,51 @@ class OutboxRow(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     next_try_at: Mapped[float] = mapped_column(default=0.0)
     note: Mapped[str | None]
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+    """Of the open request for commitment, whose report is due at `next_try_at`."""
+    uncommitted: Mapped[int] = mapped_column(default=0)
+    """How often the peer has failed to commit to it."""
     job: Mapped[JobRow] = relationship(back_populates="outbox")
+
+
+class ReportRow(Base):
+    """A storage commitment report that a peer is owed."""
+
+    __tablename__ = "reports"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    peer: Mapped[str]
+    transaction_uid: Mapped[str]
+    classes: Mapped[dict[str, Any]]
+    failures: Mapped[dict[str, Any] | None]
+    """None until the objects have been checked."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    next_try_at: Mapped[float]
+
+
+class PollRow(Base):
+    """When a poll last had a whole answer, so that it can catch up after a pause."""
+
+    __tablename__ = "polls"
+    key: Mapped[str] = mapped_column(primary_key=True)
+    answered_at: Mapped[float]
+
+
+class SightingRow(Base):
+    """A study that a poll has seen at a peer. Sizes are counts of instances, by series."""
+
+    __tablename__ = "sightings"
+    peer: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(primary_key=True)
+    stated: Mapped[int | None]
+    """The peer's count for the whole study."""
+    sizes: Mapped[dict[str, Any]]
+    changed_at: Mapped[float]
+    taken: Mapped[dict[str, Any]]
+    is_open: Mapped[bool] = mapped_column(index=True)
+    """Some of it is yet to be taken."""
+    failures: Mapped[int]
+    next_try_at: Mapped[float]
 
 
 class AuditRow(Base):

@@ -65,7 +65,9 @@ def test_waits_survive_a_restart_and_a_pacs_that_returns_gets_urgent_results_fir
         children = psutil.Process(process.pid).children()
         for child in children:
             child.suspend()
-        assert node.send(*late[:8], *plain, *urgent)
+        assert node.send(*late[:8])
+        until(lambda: node.states() == ["running"])
+        assert node.send(*plain, *urgent)
         until(lambda: node.states() == ["running", "queued", "queued"])
         for child in children:
             child.resume()

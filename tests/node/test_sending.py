@@ -9,7 +9,7 @@ from pydicom import dcmread, uid
 from pynetdicom import AE, evt
 
 from dicomnode.config import Peer
-from dicomnode.network.entity import new_entity
+from dicomnode.network.entity import Entity
 from dicomnode.network.sender import Answer, send
 from tests.support.programs import echo, free_port, stored, storescp, until
 from tests.support.scans import edit, lopsided, series, upright
@@ -17,7 +17,7 @@ from tests.support.scans import edit, lopsided, series, upright
 
 def answers(port, paths, **settings):
     peer = Peer(ae_title="PACS", host="127.0.0.1", port=port, **settings)
-    return list(send(new_entity("DICOMNODE"), peer, paths))
+    return list(send(Entity("DICOMNODE"), peer, paths))
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def test_a_peer_that_never_answers_is_given_up_on_after_its_own_timeout(tmp_path
 
 
 def test_small_objects_share_one_association_that_does_not_wait_for_acknowledgements(tmp_path):
-    entity, seen = new_entity("DICOMNODE"), set()
+    entity, seen = Entity("DICOMNODE"), set()
 
     def note_the_connection(_):
         connection = entity.active_associations[0].dul.socket.socket

@@ -133,18 +133,21 @@ def modalities(pacs, image=None):
 
 
 @contextmanager
-def orthanc(folder, port):
-    """A real Orthanc; gives a function that reads its REST API."""
+def orthanc(folder, port, http=None, **more):
+    """A real Orthanc; gives a function that calls its REST API."""
     folder.mkdir()
-    http = free_port()
+    http = http or free_port()
     settings = {
         "StorageDirectory": str(folder), "IndexDirectory": str(folder), "DicomAet": "PACS",
         "DicomPort": port, "HttpPort": http, "RemoteAccessAllowed": False, "Plugins": [],
+        **more,
     }  # fmt: skip
     (folder / "orthanc.json").write_text(json.dumps(settings))
 
-    def get(path):
-        with _DIRECT.open(f"http://127.0.0.1:{http}{path}") as response:
+    def get(path, data=None, method=None):
+        url = f"http://127.0.0.1:{http}{path}"
+        data = json.dumps(data).encode() if isinstance(data, dict) else data
+        with _DIRECT.open(urllib.request.Request(url, data, method=method)) as response:
             return response.read()
 
     command = ("env", "TCP_NODELAY=1", tool("Orthanc"), folder / "orthanc.json")

@@ -10,12 +10,12 @@ from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
 
-from dicomnode.network.entity import new_entity
+from dicomnode.network.entity import Entity
 
 
 @contextmanager
 def associated(node, sop_class=uid.CTImageStorage, offers=(uid.ExplicitVRLittleEndian,), **options):
-    entity = new_entity(options.pop("calling", "SCANNER"))
+    entity = Entity(options.pop("calling", "SCANNER"))
     for syntaxes in offers:
         entity.add_requested_context(sop_class, syntaxes)
     association = entity.associate("127.0.0.1", node.port, ae_title="DICOMNODE", **options)

@@ -1,10 +1,17 @@
-"""Instances, studies, jobs, the outbox and the audit trail."""
+"""The tables of the first release."""
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "1"
 down_revision = None
+_INDEXED = ("PatientID", "StudyInstanceUID", "StudyDate", "AccessionNumber", "SeriesInstanceUID")
+_LISTED = (
+    "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyTime", "StudyID",
+    "StudyDescription", "ReferringPhysicianName", "Modality", "SeriesNumber", "SeriesDescription",
+    "SeriesDate", "SeriesTime", "BodyPartExamined",
+    *(f"{name}{n}" for name in ("PatientName", "ReferringPhysicianName") for n in (1, 2, 3)),
+)  # fmt: skip
 
 
 def upgrade() -> None:
@@ -19,6 +26,18 @@ def upgrade() -> None:
         sa.Column("called", sa.String, nullable=False),
         sa.Column("skipped", sa.String),
         sa.Column("received_at", sa.Double, nullable=False),
+        sa.Column("sop_class", sa.String, nullable=False),
+        sa.Column("number", sa.String, nullable=False),
+        sa.Column("listing", sa.String),
+        sa.Column("job_id", sa.Integer),
+    )
+    op.create_index("ix_instances_listing", "instances", ["listing", "uid"])
+    op.create_table(
+        "listings",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("job_id", sa.Integer),
+        *(sa.Column(name, sa.String, nullable=False, index=True) for name in _INDEXED),
+        *(sa.Column(name, sa.String, nullable=False) for name in _LISTED),
     )
     op.create_table(
         "studies",
@@ -28,6 +47,7 @@ def upgrade() -> None:
         sa.Column("planned", sa.Boolean, nullable=False, index=True),
         sa.Column("touched_at", sa.Double, index=True),
         sa.Column("accepted", sa.JSON, nullable=False),
+        sa.Column("kept_until", sa.Double, nullable=False),
     )
     op.create_table(
         "jobs",
@@ -68,6 +88,36 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("next_try_at", sa.Double, nullable=False),
         sa.Column("note", sa.String),
+        sa.Column("transaction_uid", sa.String, index=True),
+        sa.Column("uncommitted", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "reports",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("peer", sa.String, nullable=False),
+        sa.Column("transaction_uid", sa.String, nullable=False),
+        sa.Column("classes", sa.JSON, nullable=False),
+        sa.Column("failures", sa.JSON),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("next_try_at", sa.Double, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "polls",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("answered_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "sightings",
+        sa.Column("peer", sa.String, primary_key=True),
+        sa.Column("study_uid", sa.String, primary_key=True),
+        sa.Column("stated", sa.Integer),
+        sa.Column("sizes", sa.JSON, nullable=False),
+        sa.Column("changed_at", sa.Double, nullable=False),
+        sa.Column("taken", sa.JSON, nullable=False),
+        sa.Column("is_open", sa.Boolean, nullable=False, index=True),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("next_try_at", sa.Double, nullable=False),
     )
     op.create_table(
         "audit",

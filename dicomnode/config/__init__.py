@@ -1,0 +1,10 @@
+"""`ae_config.toml`."""
+
+from dicomnode.config.loading import load_config
+from dicomnode.config.peers import Peer, WebPeer
+from dicomnode.config.tables import STUDY_KEYS, Config, NodeSettings, Output, Poll, Route, Tls
+
+__all__ = [
+    "STUDY_KEYS", "Config", "NodeSettings", "Output", "Peer", "Poll", "Route", "Tls", "WebPeer",
+    "load_config",
+]  # fmt: skip

@@ -1,0 +1,43 @@
+"""Reading the file, with errors that name it, the key and the fix."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dicomnode.config.peers import PEER_KINDS
+from dicomnode.config.tables import Config
+from dicomnode.errors import UsageError
+
+
+def load_config(path: Path) -> Config:
+    """Read and check a configuration. Its paths come back absolute."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Config.model_validate(tables, context=path.resolve().parent)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Name a configuration with --config.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path}: This is not valid TOML: {error}. Text goes in straight quotes, and in "
+            "'single' ones if it has a backslash."
+        ) from None
+    except ValidationError as error:
+        raise UsageError("\n".join(f"{path}: {_sentence(e)}" for e in error.errors())) from None
+
+
+def _sentence(error: Mapping[str, Any]) -> str:
+    parts = [part for part in error["loc"] if part not in PEER_KINDS]
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in parts).lstrip(".")
+    fixes = {
+        "missing": "Add this key",
+        "tuple_type": "Write a list, in [brackets], or tables that start [[routes]] or [[polls]]",
+        "model_type": "Write a table of keys",
+    }
+    fix = fixes.get(error["type"], error["msg"].removeprefix("Value error, "))
+    fix = fix.replace("Input should", f"The value {error['input']!r} should")
+    return f"{key + ': ' if key else ''}{fix}{'' if fix.endswith(('.', '?')) else '.'}"

@@ -1,0 +1,83 @@
+"""Keeps the objects of our own C-MOVEs, which come to the listener like any other, off the routes.
+
+A claim is a folder named for a series, locked by the process that waits for it.
+"""
+
+import contextlib
+import errno
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dicomnode.config import NodeSettings
+from dicomnode.errors import Refusal
+from dicomnode.imaging.instances import Instance
+from dicomnode.network.calling import Unreachable
+from dicomnode.network.dimse_archive import MOVE_ID
+from dicomnode.network.storage import Originator
+from dicomnode.workflow.disk import is_locked, locked
+
+_SOURCE = "source"
+_LONGEST_SECONDS = 86_400
+
+
+def stage(instance: Instance, folder: Path) -> None:
+    """Move a retrieved file to its series' folder. One that is damaged counts as missing."""
+    if instance.damage:
+        raise Refusal(instance.damage)
+    instance.path.replace(folder / f"{instance.uid}.dcm")
+
+
+def delete_stale(root: Path) -> None:
+    """Delete what has lain untouched in a folder for a day."""
+    for path in root.glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _LONGEST_SECONDS and not is_locked(path):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+class Claims:
+    """Those of one data folder."""
+
+    def __init__(self, node: NodeSettings) -> None:
+        self.root, self._ours = node.data_dir / "claims", (node.ae_title, MOVE_ID)
+        self.root.mkdir(exist_ok=True)
+        self._frank: set[str] = set()
+        """The peers that have been seen to say which C-MOVE an object answers."""
+
+    @contextmanager
+    def on(self, series_uid: str, source: str) -> Iterator[Path]:
+        """The folder in which a series' objects will appear. The claim stands until `drop`."""
+        folder = self.root / series_uid
+        folder.mkdir(exist_ok=True)
+        with locked(folder, Unreachable("is already sending this series to another retrieve")):
+            (folder / _SOURCE).write_text(source, encoding="utf-8")
+            yield folder
+
+    def drop(self, series_uid: str) -> None:
+        """Nothing more can come."""
+        shutil.rmtree(self.root / series_uid, ignore_errors=True)
+
+    def take(self, instance: Instance, originator: Originator | None) -> bool:
+        """Take an object if a C-MOVE of ours may have brought it, or raise if that has ended."""
+        folder, is_ours = self.root / (instance.series_uid or "none"), originator == self._ours
+        try:
+            source = (folder / _SOURCE).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            source = None
+        if source and is_ours:
+            self._frank.add(source)
+        if not is_ours and (source is None or source in self._frank):
+            return False
+        if is_locked(folder):
+            stage(instance, folder)
+            return True
+        if is_ours:
+            raise Refusal("answers no retrieve that is under way")
+        raise OSError(errno.EAGAIN, "a broken-off C-MOVE may have sent it")
+
+    def sweep(self) -> None:
+        """A C-MOVE that was broken off a day ago sends no more."""
+        delete_stale(self.root)

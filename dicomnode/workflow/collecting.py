@@ -1,0 +1,74 @@
+"""Retrieves for the live routes. Nothing enters the spool until all that was wanted has come."""
+
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import select
+
+from dicomnode.config import Peer
+from dicomnode.network.archive import Archive
+from dicomnode.network.identifiers import Row
+from dicomnode.network.searching import Series, series_rows
+from dicomnode.worker.job import digest
+from dicomnode.workflow.claims import Claims, delete_stale
+from dicomnode.workflow.intake import Intake
+from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.retrieval import Retriever
+from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.tables import JobRow, OutboxRow
+
+_CALLING = "calling"
+"""The file that marks a folder as whole, and names its source."""
+
+
+class Collector:
+    """Shared by the polls and by confirmation. `notice` is as for `Intake`."""
+
+    def __init__(
+        self, ledger: Ledger, spool: Spool, claims: Claims, notice: Callable[[str], None]
+    ) -> None:
+        self._ledger, self._spool, self._claims, self._notice = ledger, spool, claims, notice
+        self._root = ledger.data_dir / "retrieving"
+        self._root.mkdir(exist_ok=True)
+        for marker in self._root.glob(f"*/{_CALLING}"):  # half a series must not look whole
+            self._feed(marker.parent)
+
+    def series_of(self, archive: Archive, study: Row) -> list[Row]:
+        """A study's series of images at a peer, without the results that were sent there."""
+        ours = select(OutboxRow.series_uid).join(JobRow)
+        with self._ledger.reading() as session:
+            own = set(session.scalars(ours.where(JobRow.study_uid == study["StudyInstanceUID"])))
+        return [row for row in series_rows(archive, study) if row["SeriesInstanceUID"] not in own]
+
+    def take(self, name: str, archive: Archive, study: Row, wanted: Sequence[Series]) -> None:
+        """Add what the spool lacks of some series. Raises `Unreachable`."""
+        study_uid, peer = study["StudyInstanceUID"], archive.peer
+        folder = self._root / digest([name, study_uid, threading.get_ident()])[:32]
+        folder.mkdir(exist_ok=True)
+        folder.touch()
+        held = self._spool.held(study_uid)
+        Retriever(name, archive, self._claims).study(study, wanted, folder, held)
+        for path in folder.iterdir():  # left by a try at other series
+            if path.name not in {series.uid for series in wanted}:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        (folder / _CALLING).write_text(peer.ae_title if isinstance(peer, Peer) else name, "utf-8")
+        self._feed(folder)
+
+    def _feed(self, folder: Path) -> None:
+        calling = (folder / _CALLING).read_text("utf-8")
+        with closing(Intake(self._spool, calling, self._notice, None)) as intake:
+            for path in sorted(folder.glob("*/*.dcm")):
+                with path.open("rb") as file:
+                    while data := file.read(2**20):
+                        intake.write(data)
+                intake.keep()
+                path.unlink()
+        shutil.rmtree(folder)
+
+    def sweep(self) -> None:
+        """Delete the parts of studies that never came whole."""
+        self._claims.sweep()
+        delete_stale(self._root)

@@ -1,0 +1,150 @@
+"""A node that polls Orthanc by DICOMweb and by C-MOVE, and has Orthanc confirm what it is sent."""
+
+import json
+from datetime import date
+
+import pytest
+from pydicom import dcmread
+
+from dicomnode.workflow.status import list_audit
+from tests.support.programs import Node, free_port, until
+from tests.support.scans import edit, ids_of, lopsided, series, upright
+
+ROUTES = """pipeline = "bright"
+match = { SeriesDescription = "liver" }
+[[routes]]
+pipeline = "bright"
+match = { SeriesDescription = "web" }
+send_to = ["cloud"]
+[[polls]]
+peer = "pacs"
+match = { Modality = "CT", StudyDescription = "*poll me*" }
+every_seconds = 0.5
+settle_seconds = 1
+[[polls]]
+peer = "cloud"
+match = { StudyDescription = "web" }
+every_seconds = 0.5
+settle_seconds = 0
+"""
+PEERS = """retrieve_by = ["move"]
+confirm = true
+[peers.cloud]
+url = "{url}"
+tls = true
+"""
+TODAY = f"{date.today():%Y%m%d}"
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory, pacs, secure_pacs, certificates):
+    extra = PEERS.format(url=secure_pacs.url) + certificates.table(free_port())
+    node = Node(tmp_path_factory.mktemp("polling"), ROUTES, quiet=0.5, gather=4, extra=extra)
+    node.reconfigure(f"port = {node.pacs_port}", f"port = {pacs.port}")
+    with node.running():
+        yield node
+
+
+@pytest.fixture(autouse=True)
+def known(node, pacs):
+    pacs.knows_node_at(node.port)
+
+
+def liver(folder, **tags):
+    return series(folder, lopsided(upright(6)), **{"SeriesDescription": "liver", **tags})
+
+
+def reaches(node, image, state):
+    """The study's last job, once it is in a state."""
+    until(lambda: node.states(image)[-1:] == [state])
+    return node.jobs(image)[-1]
+
+
+def volume_ml(job):
+    with open(f"{job['folder']}/result/result.json") as file:  # noqa: PTH123
+        return json.load(file)["findings"][0]["measurements"]["volume_ml"]
+
+
+def receipts(node, image):
+    audit = list_audit(node.data, None, dcmread(image).StudyInstanceUID)
+    return [entry["actor"] for entry in audit if entry["event"] == "received"]
+
+
+def test_each_new_matching_study_is_taken_once_and_a_failure_shows_until_then(node, pacs, tmp_path):
+    wanted = {"StudyDate": TODAY, "StudyDescription": "Please POLL ME"}
+    first, second = liver(tmp_path / "1", **wanted), liver(tmp_path / "2", **wanted)
+    others = [
+        liver(tmp_path / "old", **{**wanted, "StudyDate": "20000101"}),
+        liver(tmp_path / "mr", Modality="MR", **wanted),
+        liver(tmp_path / "other", StudyDate=TODAY),
+    ]
+    for paths in (*others, first):
+        pacs.add(paths)
+    reaches(node, first[0], "delivered")
+    assert "SEG" in pacs.modalities(first[0])
+
+    pacs.knows_node_at(free_port())
+    pacs.add(second)
+    assert "pacs sent 0 of 6 images of series 1" in reaches(node, second[0], "failed")["reason"]
+    pacs.knows_node_at(node.port)
+    reaches(node, second[0], "delivered")
+    assert node.states(second[0]) == ["superseded", "delivered"]
+    assert (node.states(first[0]), receipts(node, first[0])) == (["delivered"], ["PACS"])
+    assert [receipts(node, paths[0]) for paths in others] == [[]] * 3
+
+
+def test_dicomweb_is_a_source_and_a_destination_by_https(node, secure_pacs, tmp_path):
+    paths = liver(tmp_path, StudyDate=TODAY, StudyDescription="web", SeriesDescription="web")
+    secure_pacs.add(paths)
+    until(lambda: {"SEG", "SR", "DOC"} <= {*secure_pacs.modalities(paths[0])})
+    assert node.finish(paths[0])[-1]["state"] == "delivered"
+    assert receipts(node, paths[0])[0] == "cloud"
+
+
+def test_a_series_that_lacks_its_end_is_completed_from_the_pacs_before_a_result_leaves(
+    node, pacs, tmp_path
+):
+    paths = liver(tmp_path)
+    pacs.add(paths)
+    assert node.send(*paths[2:])
+    job = reaches(node, paths[0], "delivered")
+    assert volume_ml(job) == pytest.approx(2 * 6 * 10 * 3 / 1000)
+    assert pacs.modalities(paths[0]).count("SEG") == 1
+
+
+def test_a_result_is_held_if_the_pacs_has_more_and_cannot_send_it_or_names_another_patient(
+    node, pacs, tmp_path
+):
+    short, merged = liver(tmp_path / "short"), liver(tmp_path / "merged")
+    pacs.add([*short, *merged])
+    pacs.knows_node_at(free_port())
+    edit(merged, PatientID="BEFORE THE MERGE")
+    assert node.send(*short[:5], *merged)
+    assert "pacs has 1 more image of its series." in reaches(node, short[0], "held")["reason"]
+    assert "under another PatientID." in reaches(node, merged[0], "held")["reason"]
+    assert (pacs.modalities(short[0]), pacs.modalities(merged[0])) == (["CT"], ["CT"])
+    assert "BEFORE" not in node.log.read_text()
+
+
+def test_a_job_waits_for_an_input_that_the_pacs_has_and_for_no_other_series(node, pacs, tmp_path):
+    first = liver(tmp_path / "first")
+    better = liver(tmp_path / "better", SeriesNumber=2, **ids_of(first[0]))
+    pacs.add(
+        [*first, *better, *liver(tmp_path / "knee", SeriesDescription="knee", **ids_of(first[0]))]
+    )
+    assert node.send(*first)
+    why = "pacs has 1 more series that may be an input."
+    until(
+        lambda: (
+            f"Job {(node.jobs(first[0]) or [{'id': 0}])[0]['id']} waits: {why}"
+            in node.log.read_text()
+        )
+    )
+    reaches(node, first[0], "delivered")
+
+
+def test_check_tries_tls_and_each_service(node):
+    done = node.command("check")
+    assert done.returncode == 0, done.stdout
+    assert "ok  tls: " in done.stdout
+    assert "/dicom-web answers QIDO-RS." in done.stdout
