@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint bench soak tools
+.PHONY: install demo test lint bench soak tools conformance
 
 install: .venv/.installed
 
@@ -23,6 +23,11 @@ bench: .venv/.installed-dev tools
 	$(BIN)/python benchmarks/pdff_job.py
 	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
+	$(BIN)/python -m benchmarks.retrieve $(if $(INPUT),"$$INPUT")
+	$(BIN)/python -m benchmarks.query
+
+conformance: .venv/.installed
+	$(BIN)/python -m tools.conformance
 
 soak: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.load $(if $(INPUT),"$$INPUT")

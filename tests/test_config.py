@@ -5,6 +5,7 @@ from dicomnode.errors import UsageError
 from tests.conftest import ROOT
 
 SHIPPED = (ROOT / "ae_config.toml").read_text()
+POLL, WEB = '[[polls]]\npeer = "pacs"\n', "[peers.web]\nurl = "
 
 
 def load(tmp_path, text, encoding="utf-8"):
@@ -51,6 +52,14 @@ def test_files_as_people_save_them(tmp_path, saved):
         ("port = 4242", 'port = 4242\nobjects = ["rtstruct"]', "peers.pacs.objects[1]", "'seg'"),
         ("port = 4242", "port = 4242\nsyntaxes = []", "peers.pacs.syntaxes", "at least one"),
         ("[node]", "[retention]\ndays = -1\n[node]", "retention.days", "equal to 0"),
+        ("port = 4242", "port = 4242\ntls = true", "peers.pacs.tls", "Add a [tls] table"),
+        ('"STORESCU"', '"STORESCU"\ncommit = true', "peers.scanner", "Give it a port"),
+        ("[node]", '[[polls]]\npeer = "scanner"\n[node]', "polls[1].peer", "a port"),
+        ("[node]", f"{POLL}match.Rows = 5\n[node]", "polls[1].match", "leave Rows to a route"),
+        ("[node]", f'{WEB}"https://a:b@pacs"\n[node]', "peers.web.url", "use secret_env"),
+        ("[node]", f'{WEB}"pacs/dicom-web"\n[node]', "peers.web.url", "root of the service"),
+        ("[node]", f'{WEB}"http://pacs"\nsecret_env = "A"\n[node]', "peers.web", "https"),
+        ("[node]", f'{WEB}"https://pacs"\npassword = "a"\n[node]', "'password'", "secret_file"),
         ("Modality", "Modalty", "routes[1].match", "Did you mean Modality?"),
         ('"DICOMNODE"', "“DICOMNODE”", "line 4", "straight quotes"),
     ],

@@ -57,7 +57,7 @@ def fetch(
         Path, typer.Option(help="A folder for the results. With the same one, a fetch carries on.")
     ] = Path("fetched"),
     send_to: Annotated[Several, typer.Option(help="A peer that is to get the results too.")] = None,
-    rate: Annotated[float, typer.Option(help="At most so many studies a minute.")] = 6,
+    rate: Annotated[float, typer.Option(help="At most so many studies a minute.")] = 20,
     keep_images: Annotated[
         bool, typer.Option("--keep-images", help="Get every series of images, and keep them.")
     ] = False,

@@ -48,11 +48,13 @@ def _open(
     assert entity.tls or not peer.tls
     if entity.is_closed:
         raise Unreachable("was not called, as the node is stopping")
-    entity.connection_timeout = peer.connect_seconds
     try:
         context = tls_context(entity.tls, False) if peer.tls and entity.tls else None
     except UsageError as error:
         raise Unreachable(f"can't be called by TLS ({str(error).rstrip('.')})") from None
+
+    def asking(event: evt.Event) -> None:
+        event.assoc.connection_timeout = peer.connect_seconds  # the entity's is shared by peers
 
     def opened(event: evt.Event) -> None:
         event.assoc.dimse = StorageProvider(event.assoc)
@@ -69,7 +71,7 @@ def _open(
             peer.ae_title,
             LARGEST_PDU,
             ext_neg=[build_role(sop_class, scp_role=True) for sop_class in as_scp],
-            evt_handlers=[(evt.EVT_CONN_OPEN, opened)],
+            evt_handlers=[(evt.EVT_ACSE_SENT, asking), (evt.EVT_CONN_OPEN, opened)],
         )
     except OSError as error:
         raise Unreachable(f"can't be reached ({error.strerror})") from None

@@ -56,10 +56,8 @@ class Connection(AssociationSocket):
             self.hang_up()
 
     def hang_up(self) -> None:
-        """End it from any thread. An `SSLSocket`'s own shutdown would first stop encrypting."""
-        if connection := self.socket:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+        """End it from any thread."""
+        shut(self.socket)
 
     @property
     def ready(self) -> bool:
@@ -117,6 +115,13 @@ class Connection(AssociationSocket):
         titles = request[_TITLES].decode("latin-1")
         self.called, self.calling = titles[:16].strip(" "), titles[16:].strip(" ")
         request[_TITLES] = (_legal(self.called) + _legal(self.calling)).encode()
+
+
+def shut(connection: socket.socket | None) -> None:
+    """Wake whoever waits on a socket. An `SSLSocket`'s own shutdown would first stop encrypting."""
+    if connection:
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 def connection_of(association: Association) -> Connection:

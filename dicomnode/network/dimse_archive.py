@@ -92,8 +92,10 @@ class DimseArchive:
         with associated(self.entity, self.peer, contexts, classes) as association:
             accepted = association.accepted_contexts
             if not any(context.abstract_syntax == model for context in accepted):
+                association.release()
                 raise NotOffered(f"does not offer {name}")
             if storage and not any(context.as_scp for context in accepted):
+                association.release()
                 raise NotOffered("does not agree to the roles that C-GET needs")
             if storage:
                 cast(StorageProvider, association.dimse).open(inbox)

@@ -2,6 +2,7 @@
 
 import socket
 from typing import Any
+from weakref import WeakSet
 
 from pynetdicom import AE, _config
 from pynetdicom.association import Association
@@ -9,7 +10,7 @@ from pynetdicom.transport import AddressInformation
 
 from dicomnode import __version__
 from dicomnode.config import Tls
-from dicomnode.network.connection import Connection
+from dicomnode.network.connection import Connection, shut
 
 IMPLEMENTATION_UID = "2.25.88120457310992647118402650934871226513"
 IMPLEMENTATION_NAME = f"DICOMNODE{__version__}"
@@ -31,13 +32,17 @@ class Entity(AE):
         self.maximum_pdu_size = LARGEST_PDU
         self.tls = tls
         self.is_closed = False
+        self.web_connections = WeakSet[Any]()
+        """Those of DICOMweb, each with a `sock`."""
 
     def close(self) -> None:
-        """End every association at once. A polite abort would wait for a peer that has stalled."""
+        """End every connection at once. A polite abort would wait for a peer that has stalled."""
         self.is_closed = True
         for association in self.active_associations:
             if isinstance(association.dul.socket, Connection):
                 association.dul.socket.hang_up()
+        for connection in list(self.web_connections):
+            shut(connection.sock)
 
     def _create_socket(
         self, assoc: Association, address: AddressInformation, tls_args: Any

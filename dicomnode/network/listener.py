@@ -100,7 +100,7 @@ class Listener:
 
     def __init__(self, config: Config, services: Services) -> None:
         self._config, self._services = config, services
-        self._entity = Entity(config.node.ae_title)
+        self._entity = Entity(config.node.ae_title, config.tls)
         # Its own limit counts every connection, so health checks would use it up.
         self._entity.maximum_associations = 4 * _MOST_CONNECTIONS
         self._entity.add_supported_context(VERIFICATION)
@@ -126,7 +126,9 @@ class Listener:
     @property
     def open_associations(self) -> int:
         """How many peers are connected and admitted."""
-        return sum(one.is_established for one in self._entity.active_associations)
+        return sum(
+            one.is_established and one.is_acceptor for one in self._entity.active_associations
+        )
 
     def close(self) -> None:
         """Stop listening, end open associations, and wait for an image that is being stored."""

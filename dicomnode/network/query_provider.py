@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_FIND, C_GET, C_MOVE
@@ -161,7 +161,7 @@ class Exchange:
 
         paths = [path for path in held if path.exists()]
         if isinstance(self._request, C_MOVE):
-            entity = Entity(config.node.ae_title, config.tls)
+            entity = cast(Entity, self._association.ae)
             originator = (self._association.requestor.ae_title, self._message_id)
             answers = send(entity, config.callers[receiver], paths, may_send, originator)
         else:

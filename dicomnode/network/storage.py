@@ -31,6 +31,8 @@ _SUCCESS, _OUT_OF_RESOURCES, _FLAWED, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xB00
 _CLASS_NOT_SUPPORTED = 0x0122
 _IS_COMMAND, _IS_LAST = 1, 2
 _LONGEST_COMMAND = 2**16
+LARGEST_MESSAGE = 16 * 2**20
+"""Of any but a C-STORE, since those are kept in memory."""
 _IDLE_SECONDS = 0.01
 Originator = tuple[str, int]
 """The AE title and message ID of the C-MOVE that a C-STORE is part of."""
@@ -70,7 +72,7 @@ class StorageProvider(DIMSEServiceProvider):
         super().__init__(association)
         self._inbox: Inbox | None = None
         self._syntaxes: dict[int | None, str] = {}
-        self._command = b""
+        self._command, self._other_bytes = b"", 0
         self._request: _Request | None = None
 
     @property
@@ -109,9 +111,12 @@ class StorageProvider(DIMSEServiceProvider):
                 elif self._request:
                     self._take_data(self._request, fragment)
                 else:
+                    self._other_bytes += len(fragment)
+                    if self._other_bytes > LARGEST_MESSAGE:
+                        raise ValueError
                     super().receive_primitive(_primitive(context_id, fragment))
         except (ValueError, LookupError, AttributeError, EOFError, struct.error):
-            log.warning("Dropped %r: it sent a malformed message.", self._sender)
+            log.warning("Dropped %r: it sent a malformed or oversized message.", self._sender)
             self.dul.event_queue.put("Evt19")  # an invalid PDU, which aborts the association
 
     def _take_command(self, context_id: int, fragment: bytes) -> None:
@@ -126,6 +131,7 @@ class StorageProvider(DIMSEServiceProvider):
             for element in data_element_generator(BytesIO(command), True, True)
         }
         if values[0x0100] != b"\1\0":
+            self._other_bytes = 0
             super().receive_primitive(_primitive(context_id, b"\3" + command))
             return
         if values[0x0800] == b"\1\1":  # a C-STORE without a data set

@@ -1,4 +1,4 @@
-"""TLS with a certificate at both ends (PS3.15 annex B.12)."""
+"""TLS with a certificate at both ends."""
 
 import ssl
 from collections.abc import Mapping

@@ -7,12 +7,13 @@ from contextlib import closing, contextmanager
 from http import HTTPStatus
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import requests
 from dicomweb_client import DICOMwebClient
-from pydicom import Dataset, dcmread
+from pydicom import Dataset, FileDataset, dcmread
 from pydicom.errors import InvalidDicomError
+from requests.adapters import HTTPAdapter
 from requests.exceptions import ChunkedEncodingError
 from retrying import RetryError
 
@@ -43,6 +44,7 @@ class WebArchive:
         self._session = session = requests.Session()
         # Patient data and secrets go to the configured address, and by no proxy or redirection.
         session.trust_env, session.max_redirects = False, 0
+        session.mount(peer.url, _Breakable(entity))
         if peer.tls and (tls := entity.tls):
             session.verify, session.cert = str(tls.trusted), (str(tls.certificate), str(tls.key))
         self._warning = ""
@@ -110,7 +112,9 @@ class WebArchive:
                 else client.iter_series(*series, _AS_STORED)
             )
             for dataset in datasets:
-                dataset.save_as(file := BytesIO())
+                file = cast(FileDataset, dataset).buffer
+                if not isinstance(file, BytesIO):  # pydicom keeps a deflated file only inflated
+                    dataset.save_as(file := BytesIO())
                 yield file.getvalue()
 
     def send(self, paths: Sequence[Path], may_send: Callable[[Path], bool]) -> Iterator[Answer]:
@@ -178,6 +182,25 @@ class WebArchive:
 
     def _note_warning(self, response: requests.Response, **_: object) -> None:
         self._warning = response.headers.get("Warning", "")
+
+
+class _Breakable(HTTPAdapter):
+    """Tells the entity of each connection, so that a stalled server can't delay a stop."""
+
+    def __init__(self, entity: Entity) -> None:
+        super().__init__()
+        self._entity = entity
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*arguments, **options)
+        kind = type(pool).ConnectionCls
+
+        def connection(**settings: Any) -> Any:
+            self._entity.web_connections.add(made := kind(**settings))
+            return made
+
+        pool.ConnectionCls = connection
+        return pool
 
 
 class _Declined(Unreachable):

@@ -13,7 +13,7 @@ from dicomnode.workflow.ledger import existing_ledger
 from dicomnode.workflow.spool import SET_ASIDE
 from dicomnode.workflow.states import audit, dispatch, move, retire, session_of
 from dicomnode.workflow.status import describe
-from dicomnode.workflow.tables import NOTE, InstanceRow, JobRow, OutboxRow
+from dicomnode.workflow.tables import NOTE, InstanceRow, JobRow, OutboxRow, SightingRow
 
 
 def act(data_dir: Path, job_id: int, action: Callable[[JobRow], None]) -> dict[str, Any]:
@@ -31,7 +31,9 @@ def retry(job: JobRow, actor: str) -> None:
     """Run a job that gave no result; otherwise send the same objects again."""
     if job.has_crashed and job.identity:
         move(job, "queued", actor=actor)
-    elif job.has_crashed:  # it was planning that failed
+    elif job.has_crashed:  # it was planning that failed, or a poll's retrieve
+        sightings = update(SightingRow).filter_by(study_uid=job.study_uid)
+        session_of(job).execute(sightings.values(failures=0, next_try_at=0))
         _plan_again(job)
     elif job.state in ("superseded", "withdrawn"):
         notes = [item for item in job.outbox if item.kind == NOTE]

@@ -43,40 +43,45 @@ class Claims:
 
     def __init__(self, node: NodeSettings) -> None:
         self.root, self._ours = node.data_dir / "claims", (node.ae_title, MOVE_ID)
-        self.root.mkdir(exist_ok=True)
-        self._frank: set[str] = set()
-        """The peers that have been seen to say which C-MOVE an object answers."""
+        self._frank = node.data_dir / "originators"
+        """A file for each peer that has been seen to say which C-MOVE an object answers."""
+        for folder in (self.root, self._frank):
+            folder.mkdir(exist_ok=True)
 
     @contextmanager
     def on(self, series_uid: str, source: str) -> Iterator[Path]:
-        """The folder in which a series' objects will appear. The claim stands until `drop`."""
+        """The folder in which a series from the AE `source` will appear, until `drop`."""
         folder = self.root / series_uid
         folder.mkdir(exist_ok=True)
         with locked(folder, Unreachable("is already sending this series to another retrieve")):
-            (folder / _SOURCE).write_text(source, encoding="utf-8")
+            (folder / _SOURCE).write_text(source)
             yield folder
 
     def drop(self, series_uid: str) -> None:
         """Nothing more can come."""
         shutil.rmtree(self.root / series_uid, ignore_errors=True)
 
-    def take(self, instance: Instance, originator: Originator | None) -> bool:
-        """Take an object if a C-MOVE of ours may have brought it, or raise if that has ended."""
+    def take(self, instance: Instance, calling: str, originator: Originator | None) -> bool:
+        """Take an object that a C-MOVE of ours has brought. One that may have is put off."""
         folder, is_ours = self.root / (instance.series_uid or "none"), originator == self._ours
         try:
-            source = (folder / _SOURCE).read_text(encoding="utf-8")
+            source = (folder / _SOURCE).read_text()
         except FileNotFoundError:
             source = None
-        if source and is_ours:
-            self._frank.add(source)
-        if not is_ours and (source is None or source in self._frank):
-            return False
-        if is_locked(folder):
-            stage(instance, folder)
-            return True
+        if source is not None:
+            is_frank = self._frank / source.encode().hex()
+            if is_ours:
+                is_frank.touch()
+            elif is_frank.is_file():
+                return False
+            if (is_ours or calling == source) and is_locked(folder):
+                stage(instance, folder)
+                return True
         if is_ours:
             raise Refusal("answers no retrieve that is under way")
-        raise OSError(errno.EAGAIN, "a broken-off C-MOVE may have sent it")
+        if source is not None:
+            raise OSError(errno.EAGAIN, "a C-MOVE may be sending its series")
+        return False
 
     def sweep(self) -> None:
         """A C-MOVE that was broken off a day ago sends no more."""

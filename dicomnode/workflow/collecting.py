@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from dicomnode.config import Peer
 from dicomnode.network.archive import Archive
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import Series, series_rows
@@ -16,7 +15,7 @@ from dicomnode.worker.job import digest
 from dicomnode.workflow.claims import Claims, delete_stale
 from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.retrieval import Retriever
+from dicomnode.workflow.retrieval import Retriever, title_of
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.tables import JobRow, OutboxRow
 
@@ -45,27 +44,24 @@ class Collector:
 
     def take(self, name: str, archive: Archive, study: Row, wanted: Sequence[Series]) -> None:
         """Add what the spool lacks of some series. Raises `Unreachable`."""
-        study_uid, peer = study["StudyInstanceUID"], archive.peer
+        study_uid = study["StudyInstanceUID"]
+        # A poll and a confirmation may be after the same study.
         folder = self._root / digest([name, study_uid, threading.get_ident()])[:32]
         folder.mkdir(exist_ok=True)
         folder.touch()
         held = self._spool.held(study_uid)
-        Retriever(name, archive, self._claims).study(study, wanted, folder, held)
+        Retriever(archive, self._claims).study(study, wanted, folder, held)
         for path in folder.iterdir():  # left by a try at other series
             if path.name not in {series.uid for series in wanted}:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        (folder / _CALLING).write_text(peer.ae_title if isinstance(peer, Peer) else name, "utf-8")
+        (folder / _CALLING).write_text(title_of(name, archive), "utf-8")
         self._feed(folder)
 
     def _feed(self, folder: Path) -> None:
         calling = (folder / _CALLING).read_text("utf-8")
         with closing(Intake(self._spool, calling, self._notice, None)) as intake:
             for path in sorted(folder.glob("*/*.dcm")):
-                with path.open("rb") as file:
-                    while data := file.read(2**20):
-                        intake.write(data)
-                intake.keep()
-                path.unlink()
+                intake.adopt(path)
         shutil.rmtree(folder)
 
     def sweep(self) -> None:

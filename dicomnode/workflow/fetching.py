@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from dicomnode.config import Config, Peer, Route
+from dicomnode.config import Config, Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.files import why_skipped
 from dicomnode.imaging.instances import Instance
@@ -29,7 +29,7 @@ from dicomnode.workflow.intake import ClaimsOnly
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.outbox import entries_for, is_intact, is_wanted
 from dicomnode.workflow.records import Outcome, Record, write_summary
-from dicomnode.workflow.retrieval import PATIENT_KEYS, Retriever
+from dicomnode.workflow.retrieval import PATIENT_KEYS, Retriever, title_of
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.status import has_live_work
 from dicomnode.workflow.tables import AuditRow
@@ -108,10 +108,9 @@ class Fetch:
             shutil.rmtree(folder / ".images", ignore_errors=True)
             why = "Its images name different patients. Correct them, and fetch it again."
             return [Outcome(status="not retrieved", reason=why)]
-        peer, title = self._archive.peer, self._config.node.ae_title
+        calling = title_of(self._terms.source, self._archive)
         for image in images:
-            calling = peer.ae_title if isinstance(peer, Peer) else self._terms.source
-            image.received.update(CallingAETitle=calling, CalledAETitle=title)
+            image.received.update(CallingAETitle=calling, CalledAETitle=self._config.node.ae_title)
         jobs = {p.job.identity: p.job for p in self._router.plans(stacks_of(images)) if p.job}
         return [self._run(job, folder) for job in jobs.values()] or [
             Outcome(status="not taken", reason="No route or pipeline takes any of its series.")
@@ -123,6 +122,7 @@ class Fetch:
         self._give_way()
         started_at = time.monotonic()
         rows = series_rows(self._archive, study)
+        # A study of reports alone has none, but then the peer names their modalities.
         if not rows and study.get("ModalitiesInStudy") in (None, ""):
             raise Unreachable("lists no series of images in it")
         rows = rows if terms.keep_images else self._router.wanted(rows)
@@ -131,7 +131,7 @@ class Fetch:
         self._next_at = started_at + 60 / terms.per_minute
         wanted = [list_series(self._archive, uid, row) for row in rows]
         self._audit("fetched", study, f"from {terms.source}, to {folder}")
-        retriever = Retriever(terms.source, self._archive, self._claims, self._listening)
+        retriever = Retriever(self._archive, self._claims, self._listening)
         return retriever.study(
             study, wanted, folder / ("images" if terms.keep_images else ".images")
         )
@@ -141,7 +141,7 @@ class Fetch:
         """A C-MOVE needs someone at the node's port."""
         with ExitStack() as stack:
             if not is_in_use(self._config.node.data_dir):
-                services = Services(lambda _: ClaimsOnly(self._claims))
+                services = Services(partial(ClaimsOnly, self._claims))
                 stack.enter_context(closing(Listener(self._config, services)))
             yield
 

@@ -91,8 +91,18 @@ class Intake(_Receiver):
         super().write(data)
         self._hash.update(data)
 
+    def adopt(self, path: Path) -> None:
+        """Take a file that is already safe on the same disk, which needs no more room."""
+        with path.open("rb") as file:
+            self._hash = hashlib.file_digest(file, "sha256")
+        os.link(path, self._path)
+        self._last = read_instance(self._path, like=self._last)
+        self._put(self._last, None)
+        self._discard()  # renaming it onto itself, after a crash, leaves it
+        path.unlink()
+
     def _put(self, instance: Instance, originator: Originator | None) -> None:
-        if self._claims and self._claims.take(instance, originator):
+        if self._claims and self._claims.take(instance, self._calling, originator):
             return
         whose = (instance.study_uid, instance.tags.text("PatientID"))
         listed, self._listed = self._listed, None
@@ -125,12 +135,12 @@ class Staging(_Receiver):
 class ClaimsOnly(_Receiver):
     """While no node runs: takes what a C-MOVE brings, and has other senders try later."""
 
-    def __init__(self, claims: Claims) -> None:
+    def __init__(self, claims: Claims, calling: str) -> None:
         super().__init__(claims.root)
-        self._claims = claims
+        self._claims, self._calling = claims, calling
 
     def _put(self, instance: Instance, originator: Originator | None) -> None:
-        if not self._claims.take(instance, originator):
+        if not self._claims.take(instance, self._calling, originator):
             raise OSError(errno.EAGAIN, "the node is not running")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
 
 from dicomnode.imaging.files import why_skipped
@@ -59,6 +60,12 @@ def entry_of(instance: Instance, file: Path, listing: dict[str, Any] | None) -> 
         "listing": listing and listing["key"], "job_id": listing and listing["job_id"],
         "received_at": time.time(),
     }  # fmt: skip
+
+
+def has_results(job: JobRow) -> bool:
+    """Whether it made any object that could be sent or pulled."""
+    own = select(InstanceRow.id).filter_by(study_uid=job.study_uid, job_id=job.id)
+    return session_of(job).scalars(own).first() is not None
 
 
 def list_results(job: JobRow, data_dir: Path, files: Sequence[Path]) -> None:

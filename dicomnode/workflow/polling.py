@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from datetime import date, timedelta
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
@@ -69,14 +70,22 @@ class Poller:
         answers = find_studies(self._archive, Search(days=days), self._poll.match)
         studies = list(answers.rows)
         for uid in open_uids - {study["StudyInstanceUID"] for study in studies}:
-            studies += find_studies(self._archive, Search({"StudyInstanceUID": uid})).rows
+            older = find_studies(self._archive, Search({"StudyInstanceUID": uid})).rows
+            studies += older
+            if not older:  # it has been deleted there
+                with self._ledger.transaction() as session:
+                    session.get_one(SightingRow, (peer, uid)).is_open = False
+        trouble = answers.cut
         for study in studies:
-            if not self._archive.entity.is_closed:
-                self._visit(study, study["StudyInstanceUID"] in open_uids)
-        if not (answers.cut or self._archive.entity.is_closed):
+            try:
+                if study["StudyInstanceUID"] in open_uids or self._is_wanted(study):
+                    self._visit(study)
+            except Unreachable as error:
+                trouble = str(error)
+        if not trouble:
             with self._ledger.transaction() as session:
                 session.get_one(PollRow, self._key).answered_at = started_at
-        return answers.cut
+        return trouble
 
     def _is_wanted(self, study: Row) -> bool:
         """Matched here, as a route would: peers differ in letter case and in the keys they heed."""
@@ -88,7 +97,7 @@ class Poller:
             lambda key: tuple(values[key].split("\\")) if values.get(key) else None
         )
 
-    def _visit(self, study: Row, is_open: bool) -> None:
+    def _visit(self, study: Row) -> None:
         key = {"peer": self._poll.peer, "study_uid": study["StudyInstanceUID"]}
         with self._ledger.reading() as session:
             seen = session.get(SightingRow, key) or SightingRow(
@@ -100,28 +109,31 @@ class Poller:
         ) or time.time() < seen.next_try_at:
             return
         try:
-            if not (is_open or self._is_wanted(study)):
-                return
             seen.stated = stated
             self._take_if_settled(study, seen)
         except Unreachable as error:
             if self._archive.entity.is_closed:
-                return
+                raise
             self._put_off(seen, str(error))
         with self._ledger.transaction() as session:
             session.merge(seen)
 
     def _take_if_settled(self, study: Row, seen: SightingRow) -> None:
-        archive = self._archive
-        rows = self._collector.series_of(archive, study)
-        listed = [list_series(archive, seen.study_uid, row) for row in rows]
-        sizes = {series.uid: series.count or len(series.classes) for series in listed}
+        rows = self._collector.series_of(self._archive, study)
+        listed = partial(list_series, self._archive, seen.study_uid)
+        sizes = {
+            row["SeriesInstanceUID"]: count_in(row, "NumberOfSeriesRelatedInstances")
+            or len(listed(row).classes)
+            for row in rows
+        }
+        now = time.time()
         if sizes != seen.sizes:
-            seen.sizes, seen.changed_at = sizes, time.time()
-        wanted = [series for series in listed if seen.taken.get(series.uid) != sizes[series.uid]]
-        seen.is_open = bool(wanted)
-        if wanted and time.time() - seen.changed_at >= self._poll.settle_seconds:
-            self._collector.take(seen.peer, archive, study, wanted)
+            seen.sizes, seen.changed_at = sizes, now
+        new = {uid for uid, size in sizes.items() if seen.taken.get(uid) != size}
+        seen.is_open = bool(new)
+        if new and now - seen.changed_at >= self._poll.settle_seconds:
+            wanted = [listed(row) for row in rows if row["SeriesInstanceUID"] in new]
+            self._collector.take(seen.peer, self._archive, study, wanted)
             seen.taken, seen.is_open, seen.failures = sizes, False, 0
 
     def _put_off(self, seen: SightingRow, why: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 
+from dicomnode.config import Peer
 from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.network.archive import Archive, NotOffered, Order, Tally
@@ -25,17 +26,21 @@ def differences(study: Row, ours: Callable[[str], str]) -> list[str]:
     return [key for key in PATIENT_KEYS if "" != study.get(key, "") != ours(key) != ""]
 
 
+def title_of(name: str, archive: Archive) -> str:
+    """What a route sees as the `CallingAETitle` of retrieved images."""
+    return archive.peer.ae_title if isinstance(archive.peer, Peer) else name
+
+
 class Retriever:
-    """Retrieves from the peer called `name`. `listening` lasts for each C-MOVE."""
+    """Retrieves from one peer. `listening` lasts for each C-MOVE."""
 
     def __init__(
         self,
-        name: str,
         archive: Archive,
         claims: Claims,
         listening: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        self.name, self.archive = name, archive
+        self.archive = archive
         self._claims, self._listening = claims, listening
 
     def study(
@@ -69,6 +74,9 @@ class Retriever:
 
     def _series(self, series: Series, folder: Path, elsewhere: Collection[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():  # left by a crash, or deleted at the peer since
+            if path.suffix != ".dcm" or (series.is_listed and path.stem not in series.classes):
+                path.unlink()
         with ExitStack() as stack:
             attempt = _Attempt(series, folder, elsewhere)
             methods = list(self.archive.methods)
@@ -88,7 +96,8 @@ class Retriever:
         """One request. False if this method is of no use."""
         order = attempt.order()
         if method == "move" and not attempt.claim:
-            attempt.claim = stack.enter_context(self._claims.on(order.series_uid, self.name))
+            source = title_of("", self.archive)
+            attempt.claim = stack.enter_context(self._claims.on(order.series_uid, source))
             stack.enter_context(self._listening())
         try:
             with closing(Staging(attempt.folder, order.series_uid)) as inbox:

@@ -14,6 +14,7 @@ from dicomnode.logs import log_fault
 from dicomnode.workflow.confirming import Confirmer, Word
 from dicomnode.workflow.holds import Contents
 from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.listing import has_results
 from dicomnode.workflow.reconciling import reconcile
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
@@ -117,7 +118,7 @@ def _end_wait(job: JobRow, doubt: str | None) -> None:
     if job.is_draft:
         job.incomplete = False  # it has had its wait
         move(job, "queued")
-    elif (job.review or doubt) and (job.outcome == "ok" or job.outbox):
+    elif (job.review or doubt) and (job.outcome == "ok" or has_results(job)):
         why = "It waits for review: release or withdraw it."
         move(job, "held", " ".join(filter(None, [doubt, why, job.refusal])))
     else:

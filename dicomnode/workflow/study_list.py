@@ -23,7 +23,7 @@ HEADINGS = {
         "accno",
         "acc",
     ),
-    "PatientID": ("patientid", "patient", "patientnumber", "patientno", "mrn"),
+    "PatientID": ("patientid", "patientnumber", "patientno", "mrn"),
     "StudyInstanceUID": ("studyinstanceuid", "studyuid"),
     "IssuerOfPatientID": ("issuerofpatientid", "issuer"),
     "StudyDate": ("studydate", "examdate", "scandate", "date"),

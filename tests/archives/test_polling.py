@@ -1,11 +1,21 @@
 """A node that polls Orthanc by DICOMweb and by C-MOVE, and has Orthanc confirm what it is sent."""
 
 import json
+import threading
 from datetime import date
+from pathlib import Path
 
 import pytest
 from pydicom import dcmread
 
+from dicomnode.config import Config, Poll
+from dicomnode.network.entity import Entity
+from dicomnode.network.remotes import archive_of
+from dicomnode.workflow.claims import Claims
+from dicomnode.workflow.collecting import Collector
+from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.polling import Poller
+from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.status import list_audit
 from tests.support.programs import Node, free_port, until
 from tests.support.scans import edit, ids_of, lopsided, series, upright
@@ -61,8 +71,8 @@ def reaches(node, image, state):
 
 
 def volume_ml(job):
-    with open(f"{job['folder']}/result/result.json") as file:  # noqa: PTH123
-        return json.load(file)["findings"][0]["measurements"]["volume_ml"]
+    result = json.loads(Path(job["folder"], "result", "result.json").read_text())
+    return result["findings"][0]["measurements"]["volume_ml"]
 
 
 def receipts(node, image):
@@ -91,6 +101,27 @@ def test_each_new_matching_study_is_taken_once_and_a_failure_shows_until_then(no
     assert node.states(second[0]) == ["superseded", "delivered"]
     assert (node.states(first[0]), receipts(node, first[0])) == (["delivered"], ["PACS"])
     assert [receipts(node, paths[0]) for paths in others] == [[]] * 3
+
+
+def test_a_study_is_taken_only_once_it_has_stopped_growing(tmp_path, pacs):
+    tags = {"StudyDate": TODAY, "StudyDescription": "growing"}
+    paths, ledger = liver(tmp_path / "in", **tags), Ledger(tmp_path)
+    ledger.migrate()
+    spool, claims = Spool(ledger, "DICOMNODE"), Claims(Config(node={"data_dir": tmp_path}).node)
+    poll = Poll(peer="pacs", match={"StudyDescription": "growing"}, settle_seconds=0.001)
+    archive = archive_of(Entity("DICOMNODE"), pacs.peer("get"))
+    collector = Collector(ledger, spool, claims, lambda _: None)
+
+    def spooled_after_a_poll():
+        Poller(poll, archive, ledger, collector, threading.Lock()).sweep()
+        return len(list(tmp_path.glob("spool/*/*.dcm")))
+
+    counts = []
+    for more in (paths[:2], paths[2:5], [], paths[5:], []):
+        if more:
+            pacs.add(more)
+        counts.append(spooled_after_a_poll())
+    assert counts == [0, 0, 5, 5, 6]
 
 
 def test_dicomweb_is_a_source_and_a_destination_by_https(node, secure_pacs, tmp_path):

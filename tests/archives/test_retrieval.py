@@ -39,13 +39,11 @@ class Client:
         node = {"port": self.port, "data_dir": self.folder}
         config = Config(node=node, tls=self.tls, peers={"pacs": peer})
         claims, study_uid = Claims(config.node), dcmread(self.paths[0]).StudyInstanceUID
-        services = Services(lambda _: ClaimsOnly(claims))
+        services = Services(lambda title: ClaimsOnly(claims, title))
         with closing(archive_of(Entity("DICOMNODE", self.tls), peer)) as archive:
             (study,) = find_studies(archive, Search({"StudyInstanceUID": study_uid})).rows
             wanted = [list_series(archive, study_uid, row) for row in series_rows(archive, study)]
-            retriever = Retriever(
-                "pacs", archive, claims, lambda: closing(Listener(config, services))
-            )
+            retriever = Retriever(archive, claims, lambda: closing(Listener(config, services)))
             return retriever.study(study, wanted, self.folder / "images")
 
     def has_all_from(self, peer):
@@ -77,6 +75,7 @@ def test_from_orthanc_as_it_is_stored_and_then_only_what_is_missing(
 ):
     archive, client = secure_pacs if is_secure else pacs, Client(tmp_path, certificates.tls())
     encode(client.paths[:2], uid.JPEGLSLossless)
+    encode(client.paths[3:], uid.DeflatedExplicitVRLittleEndian)
     archive.add(client.paths)
     archive.knows_node_at(client.tls_port if is_secure else client.port, is_secure)
     assert client.has_all_from(archive.peer(by))
@@ -198,16 +197,17 @@ def test_a_slow_recall_outlasts_the_usual_timeout_but_not_its_own(tmp_path):
 def test_what_a_broken_off_move_may_still_send_is_never_taken_for_live_work(tmp_path):
     claims = Claims(Config(node={"data_dir": tmp_path}).node)
     images = iter(map(read_instance, series(tmp_path / "in", SeriesInstanceUID="1.2.3")))
-    ours = ("DICOMNODE", MOVE_ID)
-    assert not claims.take(next(images), None)
-    with claims.on("1.2.3", "vague"):
-        assert claims.take(next(images), None)
-    with pytest.raises(OSError, match="broken-off"):
-        claims.take(next(images), None)
-    with claims.on("1.2.3", "frank"):
-        assert claims.take(next(images), ours)
-        assert not claims.take(next(images), None)
-    claims.drop("1.2.3")
+    ours, a_persons = ("DICOMNODE", MOVE_ID), ("DICOMNODE", 1)
+    assert not claims.take(next(images), "VAGUE", None)
+    with claims.on("1.2.3", "VAGUE"):
+        assert claims.take(next(images), "VAGUE", None)
+        with pytest.raises(OSError, match="may be sending"):  # so the scanner keeps its copy
+            claims.take(next(images), "SCANNER", None)
+    with pytest.raises(OSError, match="may be sending"):
+        claims.take(next(images), "VAGUE", None)
+    with claims.on("1.2.3", "FRANK"):
+        assert claims.take(next(images), "FRANK", ours)
+        assert not claims.take(next(images), "FRANK", None)
     with pytest.raises(Refusal):
-        claims.take(next(images), ours)
-    assert not claims.take(next(images), ("DICOMNODE", 1))
+        claims.take(next(images), "FRANK", ours)
+    assert not claims.take(next(images), "FRANK", a_persons)

@@ -9,6 +9,7 @@ from pynetdicom import AE, build_role, evt
 
 from dicomnode.network.dimse_archive import FIND, GET
 from dicomnode.network.identifiers import Query
+from dicomnode.network.storage import LARGEST_MESSAGE
 from tests.support.archives import ask
 from tests.support.ledgers import fill
 from tests.support.programs import Node, call, echo, free_port, stored, storescp, tool, until
@@ -249,6 +250,24 @@ def test_a_result_can_be_pulled_only_between_release_and_withdrawal(node, tmp_pa
     assert [(one["peer"], one["rejection_note"]) for one in job["to_delete"]] == [
         ("viewer", "stored")
     ]
+
+
+def test_a_refusal_under_review_is_not_offered_either(node, tmp_path):
+    paths = series(tmp_path, SeriesDescription="review", SliceThickness=9, StudyInstanceUID="1.7")
+    edit(paths, RescaleIntercept=-1000)
+    assert node.send(*paths)
+    until(lambda: node.states(paths[0]) == ["held"])
+    assert len(find(node, "SERIES", StudyInstanceUID="1.7").objects) == 1
+
+
+def test_a_query_past_the_limit_of_size_ends_the_association(node):
+    entity = AE("READER")
+    entity.add_requested_context(FIND)
+    association = entity.associate("127.0.0.1", node.port, ae_title="DICOMNODE")
+    query = Query("STUDY", {}).dataset()
+    query.add_new("EncapsulatedDocument", "OB", bytes(LARGEST_MESSAGE))
+    assert [status.get("Status") for status, _ in association.send_c_find(query, FIND)] == [None]
+    assert has_logged(node, "oversized message")
 
 
 def test_a_damaged_object_is_not_offered(node, tmp_path):

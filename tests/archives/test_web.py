@@ -1,6 +1,8 @@
 """DICOMweb's secrets and refusals. A small server plays what Orthanc can't be asked to."""
 
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -72,3 +74,14 @@ def test_only_a_receipt_counts_as_stored(tmp_path, monkeypatch, status, body, ve
     with answering(status, body, Location="/elsewhere") as (url, seen):
         (answer,) = answers(series(tmp_path)[:1], url=url, secret_env="PACS_TOKEN")
     assert (answer.verdict, note in answer.note, seen) == (verdict, True, ["Bearer abc"])
+
+
+def test_a_stop_does_not_wait_for_a_server_that_has_stalled(tmp_path):
+    entity = Entity("DICOMNODE")
+    with socket.create_server(("127.0.0.1", 0)) as mute, ThreadPoolExecutor() as pool:
+        peer = WebPeer(url=f"http://127.0.0.1:{mute.getsockname()[1]}")
+        sending = pool.submit(list, deliver(entity, peer, series(tmp_path)[:1]))
+        with mute.accept()[0] as connection:
+            assert connection.recv(4) == b"POST"
+            entity.close()
+            assert sending.result(timeout=30) == [Answer("away", "does not answer")]
