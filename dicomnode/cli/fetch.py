@@ -27,10 +27,10 @@ from dicomnode.errors import Refusal, UsageError
 
 if TYPE_CHECKING:
     from dicomnode.config import Config
-    from dicomnode.workflow.fetching import Fetch
+    from dicomnode.workflow.fetch.fetching import Fetch
+    from dicomnode.workflow.fetch.study_list import Wish
+    from dicomnode.workflow.fetch.wishes import Found
     from dicomnode.workflow.routing import Router
-    from dicomnode.workflow.study_list import Wish
-    from dicomnode.workflow.wishes import Found
 
 Several = list[str] | None
 
@@ -73,9 +73,9 @@ def fetch(
     from dicomnode.network.entity import Entity
     from dicomnode.network.remotes import archive_of
     from dicomnode.workflow.disk import make_private
-    from dicomnode.workflow.fetching import Fetch, Terms
+    from dicomnode.workflow.fetch.fetching import Fetch, Terms
+    from dicomnode.workflow.fetch.wishes import look_up
     from dicomnode.workflow.ledger import explained
-    from dicomnode.workflow.wishes import look_up
 
     settings = load_config(config)
     name = _source(settings, source)
@@ -134,7 +134,7 @@ def _source(config: Config, typed: str | None) -> str:
 
 def _days(since: str | None, until: str | None) -> tuple[date, date] | None:
     from dicomnode.network.searching import EVERY_DAY
-    from dicomnode.workflow.study_list import day_of
+    from dicomnode.workflow.fetch.study_list import day_of
 
     if since is None and until is None:
         return None
@@ -153,7 +153,7 @@ def _wishes(
 ) -> list[Wish]:
     """Options of different kinds must all hold, and of a repeated one any may."""
     from dicomnode.network.searching import Search
-    from dicomnode.workflow.study_list import Wish, checked, read_list
+    from dicomnode.workflow.fetch.study_list import Wish, checked, read_list
 
     if csv and keys:
         raise UsageError("With --list, put accession numbers, IDs and UIDs in the file.")
@@ -177,7 +177,7 @@ def _router(
     config: Config, file: Path, pipeline: str | None, options: Several, receivers: list[str]
 ) -> Router:
     from dicomnode.config import Route
-    from dicomnode.workflow.fetching import research_routes
+    from dicomnode.workflow.fetch.fetching import research_routes
     from dicomnode.workflow.routing import Router
 
     if pipeline is not None:

@@ -62,7 +62,7 @@ class DimseArchive:
             association.kill()
             status = Dataset()
         if "Status" not in status:
-            raise Unreachable("broke off a query")
+            raise Unreachable(f"broke off a query, which it may not allow {self.entity.ae_title}")
         if status.Status:
             cut = f"ended a query with 0x{status.Status:04X} after {len(rows)} matches"
         return Answers(rows, cut)

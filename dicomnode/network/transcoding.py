@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pydicom import Dataset, dcmread, uid
+from pydicom.pixels.utils import get_expected_length
 
 from dicomnode.imaging.codecs import LOSSY, decoder_for
 
@@ -29,6 +30,10 @@ def in_syntax(path: Path, syntax: uid.UID) -> Dataset:
     if source.is_encapsulated and "PixelData" in stored:
         plugin = decoder_for(source)[1] if stored.SamplesPerPixel == 1 else ""
         stored.decompress(decoding_plugin=plugin, generate_instance_uid=False)
+        if len(stored.PixelData) - get_expected_length(stored) not in (0, 1):
+            raise ValueError("the frames have another bit depth than the header")
+        for keyword in ("ExtendedOffsetTable", "ExtendedOffsetTableLengths"):
+            stored.pop(keyword, None)
         if source in LOSSY and "LossyImageCompression" not in stored:
             stored.LossyImageCompression = "01"
     # A new data set has no encoding of its own, which pynetdicom would prefer to the one asked for.

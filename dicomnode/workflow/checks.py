@@ -16,8 +16,9 @@ from dicomnode.imaging.samples import check_codecs
 from dicomnode.network.admission import addresses_of
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.commitment import COMMITMENT
-from dicomnode.network.dimse_archive import FIND, GET, MOVE
+from dicomnode.network.dimse_archive import FIND, GET, MOVE, DimseArchive
 from dicomnode.network.entity import Entity
+from dicomnode.network.identifiers import Query
 from dicomnode.network.listener import cannot_listen, ports_of
 from dicomnode.network.sender import probe
 from dicomnode.network.tls import tls_context
@@ -120,6 +121,9 @@ def _peer(config: Config, name: str, peer: Peer | WebPeer) -> str:
     try:
         asked = [uid.UID(one) for some in services.values() for one in some]
         taken = probe(entity, peer, [*RESULT_CLASSES.values(), NOTE_CLASS, *asked])
+        if "C-FIND" in services and FIND in taken:  # some accept the context from anyone
+            with closing(DimseArchive(entity, peer)) as archive:
+                archive.find(Query("STUDY", {"StudyInstanceUID": uid.generate_uid(None)}))
     except Unreachable as error:
         raise UsageError(
             f"{where} {error}. Check that it runs, that peers.{name} has its host, port and "

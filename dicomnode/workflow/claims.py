@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from dicomnode.config import NodeSettings
@@ -38,6 +39,17 @@ def delete_stale(root: Path) -> None:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+@dataclass
+class Claim:
+    """`folder` is where the objects appear."""
+
+    folder: Path
+    is_inherited: bool
+    """An earlier retrieve left it standing."""
+    is_settled: bool = False
+    """Set by its holder, once no C-MOVE of its own can send any more."""
+
+
 class Claims:
     """Those of one data folder."""
 
@@ -49,17 +61,19 @@ class Claims:
             folder.mkdir(exist_ok=True)
 
     @contextmanager
-    def on(self, series_uid: str, source: str) -> Iterator[Path]:
-        """The folder in which a series from the AE `source` will appear, until `drop`."""
+    def on(self, series_uid: str, source: str) -> Iterator[Claim]:
+        """Wait for a series from the AE `source`. The claim stays while objects may still come."""
         folder = self.root / series_uid
+        claim = Claim(folder, is_inherited=folder.exists())
         folder.mkdir(exist_ok=True)
         with locked(folder, Unreachable("is already sending this series to another retrieve")):
             (folder / _SOURCE).write_text(source)
-            yield folder
+            yield claim
+            if self._mark_of(source).exists() or (claim.is_settled and not claim.is_inherited):
+                shutil.rmtree(folder, ignore_errors=True)
 
-    def drop(self, series_uid: str) -> None:
-        """Nothing more can come."""
-        shutil.rmtree(self.root / series_uid, ignore_errors=True)
+    def _mark_of(self, source: str) -> Path:
+        return self._frank / f"_{source.encode().hex()}"
 
     def take(self, instance: Instance, calling: str, originator: Originator | None) -> bool:
         """Take an object that a C-MOVE of ours has brought. One that may have is put off."""
@@ -69,10 +83,9 @@ class Claims:
         except FileNotFoundError:
             source = None
         if source is not None:
-            is_frank = self._frank / source.encode().hex()
             if is_ours:
-                is_frank.touch()
-            elif is_frank.is_file():
+                self._mark_of(source).touch()
+            elif self._mark_of(source).exists():
                 return False
             if (is_ours or calling == source) and is_locked(folder):
                 stage(instance, folder)

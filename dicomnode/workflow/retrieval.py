@@ -13,7 +13,7 @@ from dicomnode.network.archive import Archive, NotOffered, Order, Tally
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import PAUSES_SECONDS, Series
-from dicomnode.workflow.claims import Claims
+from dicomnode.workflow.claims import Claim, Claims
 from dicomnode.workflow.intake import Staging
 
 _MOST_NAMED = 500
@@ -87,10 +87,11 @@ class Retriever:
                         methods.remove(method)
                 if attempt.is_whole():
                     break
-            if attempt.claim and (attempt.is_whole() or not attempt.may_follow):
-                self._claims.drop(series.uid)
-            if not attempt.is_whole():
-                raise Unreachable(attempt.shortfall())
+            is_whole = attempt.is_whole()
+            if attempt.claim:  # a whole series accounts for one C-MOVE, and no more
+                attempt.claim.is_settled = attempt.open_moves <= is_whole
+        if not is_whole:
+            raise Unreachable(attempt.shortfall())
 
     def _ask(self, method: str, attempt: "_Attempt", stack: ExitStack) -> bool:
         """One request. False if this method is of no use."""
@@ -113,14 +114,15 @@ class _Attempt:
 
     def __init__(self, series: Series, folder: Path, elsewhere: Collection[str]) -> None:
         self._series, self.folder, self._elsewhere = series, folder, elsewhere
-        self.claim: Path | None = None
-        self.may_follow = False
+        self.claim: Claim | None = None
+        self.open_moves = 0
+        """Those whose end does not rule out more objects."""
         self._problems: dict[str, None] = {}
         self._count = series.count
         self._ended_well = False
 
     def _held(self) -> set[str]:
-        for path in self.claim.glob("*.dcm") if self.claim else ():
+        for path in self.claim.folder.glob("*.dcm") if self.claim else ():
             shutil.move(path, self.folder / "moving")  # it may be a copy, to another disk
             (self.folder / "moving").replace(self.folder / path.name)
         return {*self._elsewhere, *(path.stem for path in self.folder.glob("*.dcm"))}
@@ -142,7 +144,7 @@ class _Attempt:
 
     def note(self, order: Order, tally: Tally) -> None:
         """Take in what the peer said."""
-        self.may_follow |= tally.may_follow
+        self.open_moves += tally.may_follow
         if tally.problem:
             self._problems[tally.problem] = None
         if not order.uids:

@@ -3,7 +3,7 @@
 import csv
 import json
 import subprocess
-import time
+from datetime import datetime
 
 import pytest
 from pydicom import dcmread
@@ -112,18 +112,15 @@ def test_a_study_that_does_not_come_is_reported_and_a_second_run_carries_on(node
     assert len(list(node.out.glob("*/images/*/*.dcm"))) == 8
 
 
-def test_it_waits_for_live_work_and_keeps_to_its_rate(node, tmp_path):
-    words = (
-        "fetch",
-        "--config",
-        node.config,
-        "--out",
-        node.out,
-        "--patient",
-        "=FETCH",
-        "--rate",
-        "30",
-    )
+def test_it_keeps_to_its_rate(node):
+    node.config.write_text(node.config.read_text().partition("[[routes]]")[0])
+    assert node.fetch("--patient", "=FETCH", "--keep-images", "--rate", 20).returncode == 0
+    first, second = (datetime.fromisoformat(e["time"]) for e in list_audit(node.data, None, None))
+    assert (second - first).seconds >= 2  # three, but for the queries before each entry
+
+
+def test_it_waits_for_live_work(node, tmp_path):
+    words = ("fetch", "--config", node.config, "--out", node.out, "--accession", "003")
     with node.running():
         assert node.send(
             *series(tmp_path / "live", SeriesDescription="hang", ConvolutionKernel="HANG")
@@ -133,12 +130,9 @@ def test_it_waits_for_live_work_and_keeps_to_its_rate(node, tmp_path):
         fetch = subprocess.Popen([BIN / "dicomnode", *words, "--pipeline", "trio"], **pipes)
         assert fetch.stderr.readline() == "Waiting for the node's live work.\n"
         assert not list(node.out.glob("*/*"))
-        released_at = time.time()
         node.command("withdraw", 1)
         assert fetch.communicate(timeout=120) == (None, "")
-    assert [row["status"] for row in summary(node)] == ["refused"] * 2
-    second = sorted(node.out.glob("*/study.json"), key=lambda path: path.stat().st_mtime)[1]
-    assert second.stat().st_mtime - released_at >= 2
+    assert [row["status"] for row in summary(node)] == ["refused"]
 
 
 @pytest.mark.parametrize(

@@ -132,15 +132,15 @@ def test_dicomweb_is_a_source_and_a_destination_by_https(node, secure_pacs, tmp_
     assert receipts(node, paths[0])[0] == "cloud"
 
 
-def test_a_series_that_lacks_its_end_is_completed_from_the_pacs_before_a_result_leaves(
-    node, pacs, tmp_path
-):
-    paths = liver(tmp_path)
-    pacs.add(paths)
-    assert node.send(*paths[2:])
-    job = reaches(node, paths[0], "delivered")
-    assert volume_ml(job) == pytest.approx(2 * 6 * 10 * 3 / 1000)
-    assert pacs.modalities(paths[0]).count("SEG") == 1
+def test_a_series_with_a_hole_or_without_its_end_is_completed_from_the_pacs(node, pacs, tmp_path):
+    short, holed = liver(tmp_path / "short"), liver(tmp_path / "holed")
+    pacs.add([*short, *holed])
+    assert node.send(*short[2:], *holed[:2], *holed[3:])
+    for paths in (short, holed):
+        job = reaches(node, paths[0], "delivered")
+        assert volume_ml(job) == pytest.approx(2 * 6 * 10 * 3 / 1000)
+        assert (pacs.modalities(paths[0]).count("SEG"), job["to_delete"]) == (1, [])
+        assert [earlier["to_delete"] for earlier in node.jobs(paths[0])[:-1]] == [[]]
 
 
 def test_a_result_is_held_if_the_pacs_has_more_and_cannot_send_it_or_names_another_patient(
@@ -174,8 +174,10 @@ def test_a_job_waits_for_an_input_that_the_pacs_has_and_for_no_other_series(node
     reaches(node, first[0], "delivered")
 
 
-def test_check_tries_tls_and_each_service(node):
+def test_check_tries_tls_and_each_service(node, pacs):
     done = node.command("check")
     assert done.returncode == 0, done.stdout
     assert "ok  tls: " in done.stdout
     assert "/dicom-web answers QIDO-RS." in done.stdout
+    pacs.rest("/modalities/node", method="DELETE")
+    assert "which it may not allow DICOMNODE" in node.command("check").stdout

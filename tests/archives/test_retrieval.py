@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from pydicom import dcmread, uid
 from pynetdicom import evt
+from pynetdicom.association import Association
 
 from dicomnode.config import Config
 from dicomnode.errors import Refusal
@@ -211,3 +212,28 @@ def test_what_a_broken_off_move_may_still_send_is_never_taken_for_live_work(tmp_
     with pytest.raises(Refusal):
         claims.take(next(images), "FRANK", ours)
     assert not claims.take(next(images), "FRANK", a_persons)
+
+
+@pytest.mark.parametrize(("first_brings", "claims_left"), [(4, 0), (3, 1)])
+def test_a_peer_that_names_no_originator_keeps_its_claim_after_a_second_move(
+    tmp_path, monkeypatch, first_brings, claims_left
+):
+    client, store = Client(tmp_path), Association.send_c_store
+    monkeypatch.setattr(Association, "send_c_store", lambda self, image, **_: store(self, image))
+    handlers, _ = sending(client, lambda images, n: images[: first_brings + n - 1], is_move=True)
+    with odd_pacs(handlers) as port:
+        assert client.has_all_from(dimse_peer(port, retrieve_by=["move"]))
+    assert len(list((tmp_path / "claims").iterdir())) == claims_left
+
+
+@pytest.mark.parametrize(("stated", "classes"), [({}, 1), ({"SOPClassUID": None}, 120)])
+def test_c_get_proposes_the_classes_that_c_find_names_within_128_contexts(
+    tmp_path, stated, classes
+):
+    client, proposed = Client(tmp_path), []
+    handlers, _ = sending(client, lambda images, _: images)
+    handlers |= finding_in(client.paths, **stated)
+    handlers[evt.EVT_ACCEPTED] = lambda event: proposed.append(event.assoc.requestor.role_selection)
+    with odd_pacs(handlers) as port:
+        assert client.has_all_from(dimse_peer(port, retrieve_by=["get"]))
+    assert [len(roles) for roles in proposed] == [0, classes]

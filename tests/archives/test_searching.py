@@ -10,8 +10,8 @@ from dicomnode.network.calling import Unreachable
 from dicomnode.network.entity import Entity
 from dicomnode.network.remotes import archive_of
 from dicomnode.network.searching import Search, find_studies, list_series, series_rows
-from dicomnode.workflow.study_list import Wish
-from dicomnode.workflow.wishes import look_up
+from dicomnode.workflow.fetch.study_list import Wish
+from dicomnode.workflow.fetch.wishes import look_up
 from tests.support.archives import dimse_peer, finding_in, odd_pacs, running_pacs
 from tests.support.programs import free_port
 from tests.support.scans import lopsided, series, upright

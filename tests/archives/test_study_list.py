@@ -4,7 +4,7 @@ import pytest
 
 from dicomnode.errors import Refusal
 from dicomnode.network.searching import Search
-from dicomnode.workflow.study_list import MOST_BYTES, read_list
+from dicomnode.workflow.fetch.study_list import MOST_BYTES, read_list
 
 CLEAN = (
     "Accession number,Patient ID,Study date,Name\n007,P1,2024-01-31,Müller\n,P2,2024-02-01,Doe\n"
@@ -36,6 +36,7 @@ def dated(first, second):
         (CLEAN.replace("Müller", '"Müller,\nJörg"').replace("P1", ' "P1" '), "utf-8"),
         (dated("31/01/2024", "01/02/2024"), "utf-8"),
         (dated("1/31/2024", "2/1/2024 0:00"), "utf-8"),
+        (dated("31-Jan-2024", "1 February 2024"), "utf-8"),
         (dated("20240131", "01.02.2024"), "utf-8"),
     ],
 )

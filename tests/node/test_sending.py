@@ -12,7 +12,7 @@ from dicomnode.config import Peer
 from dicomnode.network.entity import Entity
 from dicomnode.network.sender import Answer, send
 from tests.support.programs import echo, free_port, stored, storescp, until
-from tests.support.scans import edit, lopsided, series, upright
+from tests.support.scans import ENCODERS, LOSSLESS, edit, encode, lopsided, series, upright
 
 
 def answers(port, paths, **settings):
@@ -65,6 +65,22 @@ def test_the_first_syntax_that_the_peer_accepts_is_used(tmp_path, option, settin
     assert (copy.PatientName, copy.PixelData) == ("Müller^山田", dcmread(path).PixelData)
 
 
+def test_a_compressed_file_goes_as_it_is_or_else_with_the_same_pixels_uncompressed(tmp_path):
+    syntaxes = [syntax for syntax in LOSSLESS if syntax.is_encapsulated]
+    *paths, broken = series(tmp_path / "in")[: len(syntaxes) + 1]
+    pixels = {image.SOPInstanceUID: image.PixelData for image in map(dcmread, paths)}
+    for path, syntax in zip(paths, syntaxes, strict=True):
+        encode([path], syntax)
+    encode([broken], uid.JPEGLSLossless, lambda plane: ENCODERS[uid.JPEGLSLossless](plane)[:200])
+    with dcmtk(tmp_path / "old", "+xi") as port:
+        *sound, last = answers(port, [*paths, broken])
+    assert (sound, last.verdict) == ([Answer("stored")] * len(paths), "never")
+    assert {one.SOPInstanceUID: one.PixelData for one in stored(tmp_path / "old")} == pixels
+    with dcmtk(tmp_path / "new", "+xa") as port:
+        assert answers(port, paths[:1]) == [Answer("stored")]
+    assert stored(tmp_path / "new")[0].PixelData == dcmread(paths[0]).PixelData
+
+
 @pytest.mark.parametrize(
     ("status", "expected"),
     [
@@ -93,7 +109,9 @@ def test_small_objects_share_one_association_that_does_not_wait_for_acknowledgem
     entity, seen = Entity("DICOMNODE"), set()
 
     def note_the_connection(_):
-        connection = entity.active_associations[0].dul.socket.socket
+        (association,) = entity.active_associations
+        assert association.connection_timeout == 10
+        connection = association.dul.socket.socket
         seen.add(
             (
                 connection.getsockname(),

@@ -33,6 +33,8 @@ _NAMING = ("AccessionNumber", "PatientID", "StudyInstanceUID")
 _KEYWORDS = {heading: keyword for keyword, some in HEADINGS.items() for heading in some}
 _CLOCK = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)){_CLOCK}", re.ASCII)
+_NAMED_MONTH = re.compile(rf"(\d\d?)[- ]([A-Za-z]{{3}})[a-z]*[- ](\d{{4}}){_CLOCK}", re.ASCII)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}){_CLOCK}", re.ASCII)
 
 
@@ -56,11 +58,13 @@ def day_of(text: str, orders: Sequence[str] = ("day", "month")) -> date:
 def _readings(text: str, orders: Sequence[str]) -> dict[str, date]:
     options = {}
     if match := _YEAR_FIRST.fullmatch(text.strip()):
-        options["year"] = [int(part) for part in match.groups() if part]
+        options["plain"] = [int(part) for part in match.groups() if part]
+    elif (match := _NAMED_MONTH.fullmatch(text.strip())) and match[2].lower() in _MONTHS:
+        options["plain"] = [int(match[3]), _MONTHS.index(match[2].lower()) + 1, int(match[1])]
     elif match := _YEAR_LAST.fullmatch(text.strip()):
         first, second, year = int(match[1]), int(match[3]), int(match[4])
         both = {"day": [year, second, first], "month": [year, first, second]}
-        options = {order: both[order] for order in (["day"] if match[2] == "." else orders)}
+        options = {"plain": both["day"]} if match[2] == "." else {o: both[o] for o in orders}
     readings = {}
     for order, parts in options.items():
         with contextlib.suppress(ValueError):
@@ -102,7 +106,7 @@ def read_list(path: Path) -> list[Wish]:
         raise Refusal(f"{path} has no rows under its headings.")
     # One date that can only be read in one way settles the order for its column.
     seen = [_readings(record.get("StudyDate", ""), ("day", "month")) for record in records.values()]
-    proven = {next(iter(one)) for one in seen if len(one) == 1} - {"year"}
+    proven = {next(iter(one)) for one in seen if len(one) == 1} - {"plain"}
     wishes = []
     for number, record in records.items():
         try:

@@ -7,8 +7,8 @@ from datetime import date
 from dicomnode.network.archive import Archive
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import EVERY_DAY, Search, find_studies
+from dicomnode.workflow.fetch.study_list import Wish
 from dicomnode.workflow.retrieval import PATIENT_KEYS
-from dicomnode.workflow.study_list import Wish
 
 
 @dataclass

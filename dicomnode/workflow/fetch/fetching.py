@@ -25,10 +25,10 @@ from dicomnode.worker.job import RESULT, Job, digest, read_result
 from dicomnode.worker.local import LocalWorker
 from dicomnode.workflow.claims import Claims
 from dicomnode.workflow.disk import flush, is_in_use, locked
+from dicomnode.workflow.fetch.records import Outcome, Record, write_summary
 from dicomnode.workflow.intake import ClaimsOnly
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.outbox import entries_for, is_intact, is_wanted
-from dicomnode.workflow.records import Outcome, Record, write_summary
 from dicomnode.workflow.retrieval import PATIENT_KEYS, Retriever, title_of
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.status import has_live_work
