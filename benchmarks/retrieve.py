@@ -29,7 +29,7 @@ from dicomnode.workflow.retrieval import Retriever
 from tests.support.archives import running_pacs
 from tests.support.programs import Node
 
-TURNS = 3
+TURNS = 5
 METHODS = {"C-GET": "get", "C-MOVE": "move", "WADO-RS": "wado"}
 
 
