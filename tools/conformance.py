@@ -72,7 +72,8 @@ def _served_keys() -> str:
     for level, keywords in catalogue.MATCHED.items():
         for keyword in keywords:
             kind = matching.KINDS.get(dictionary_VR(keyword), "wildcard")
-            rows.append((level, keyword, Tag(keyword), kind))
+            unknown = ", or stored empty" * (keyword in catalogue.UNKNOWN_MATCHES)
+            rows.append((level, keyword, Tag(keyword), kind + unknown))
         counts = [key for key, (at, _) in catalogue.COUNTS.items() if at == level]
         rows += [(level, keyword, Tag(keyword), "only returned") for keyword in counts]
     return _table("Level, Key, Tag, Matching", rows)

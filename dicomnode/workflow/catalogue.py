@@ -40,6 +40,9 @@ COUNTS: dict[str, tuple[Level, Level]] = {
 }
 """Keys that are only returned: the level that has them, and what they count."""
 MATCHED = {**LISTED, "STUDY": (*LISTED["STUDY"], _MODALITIES), "IMAGE": tuple(_OF_IMAGE)}
+UNKNOWN_MATCHES = ("StudyDate", "StudyTime", "Modality", "SeriesNumber", "InstanceNumber")
+"""Required keys whose empty value meets any condition (PS3.4 C.2.2.1.2). Those that say whose
+study it is are left out, or a query for one patient or order would return other patients'."""
 # People who share an ID stay apart, and so do the parts of a study that names two of them.
 _SAME = {
     "PATIENT": ("PatientID", "IssuerOfPatientID", "PatientName1", "PatientBirthDate"),
@@ -131,7 +134,8 @@ def _condition(keyword: str, value: str) -> Condition:
     if keyword == _MODALITIES:
         others, query = _related(LISTINGS, "STUDY")
         return query.where(matches("Modality", value, [others.c.Modality])).exists()
-    return matches(keyword, value, list(map(_column, NAME_GROUPS.get(keyword, [keyword]))))
+    fits = matches(keyword, value, list(map(_column, NAME_GROUPS.get(keyword, [keyword]))))
+    return or_(fits, _column(keyword) == "") if keyword in UNKNOWN_MATCHES else fits
 
 
 def _matches(level: Level, conditions: list[Condition], keys: list[str]) -> FromClause:

@@ -58,7 +58,8 @@ def _wildcard(column: Text, pattern: str) -> Condition:
 def _name(columns: list[Text], value: str) -> Condition:
     """A name of one group may be in any script, so it is tried on each."""
 
-    def fits(column: Text, pattern: str) -> Condition:  # "DOE^*" is met by "DOE", too
+    def fits(column: Text, pattern: str) -> Condition:  # "DOE^*^*" is met by "DOE", too
+        pattern = re.sub(r"(\^\*)+$", "^*", pattern)
         return or_(_wildcard(column, pattern), _wildcard(column.concat("^"), pattern))
 
     groups = name_groups(value)

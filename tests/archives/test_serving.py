@@ -94,12 +94,14 @@ def has_logged(node, text):
         ({"PatientID": "A2", "IssuerOfPatientID": "WEST"}, "4"),
         ({"AccessionNumber": "ACC_*"}, "1"),
         ({"AccessionNumber": "%"}, ""),
-        ({"StudyDate": "20240201"}, "2"),
-        ({"StudyDate": "20240131-20240201"}, "12"),
-        ({"StudyDate": "20240201-"}, "23"),
-        ({"StudyDate": "-20240131"}, "1"),
-        ({"StudyTime": "0930-10"}, "12"),
-        ({"StudyTime": "101501-"}, "3"),
+        ({"AccessionNumber": "ACC_1"}, "1"),  # others' studies without one stay out
+        ({"StudyDate": "20240201"}, "24"),  # the fourth has no date or time, so any may be its own
+        ({"StudyDate": "20240131-20240201"}, "124"),
+        ({"StudyDate": "20240201-"}, "234"),
+        ({"StudyDate": "-20240131"}, "14"),
+        ({"StudyTime": "0930-10"}, "124"),
+        ({"StudyTime": "101501-"}, "34"),
+        ({"PatientBirthDate": "19000101-"}, ""),  # an optional key
         ({"StudyInstanceUID": "1.1\\1.3\\1.8"}, "13"),
         ({"StudyInstanceUID": "1.*"}, ""),
         ({"ModalitiesInStudy": "MR\\PT"}, "2"),
@@ -110,6 +112,7 @@ def has_logged(node, text):
         ({"PatientName": "yamada^tarou=田中*"}, ""),
         ({"PatientName": "иванов*"}, "3"),
         ({"PatientName": "DOE^*"}, "4"),
+        ({"PatientName": "Müller*^J*^*^*^*"}, "1"),
         ({"PatientName": "Doe^^"}, "4"),
     ],
 )
