@@ -167,6 +167,15 @@ def list_series(archive: Archive, study_uid: str, row: Row) -> Series:
     return Series(study_uid, row, classes, is_listed and bool(classes))
 
 
+def sizes_of(archive: Archive, study_uid: str, rows: Sequence[Row]) -> dict[str, int]:
+    """How many instances each of `series_rows` has, by its UID."""
+    return {
+        row["SeriesInstanceUID"]: count_in(row, "NumberOfSeriesRelatedInstances")
+        or len(list_series(archive, study_uid, row).classes)
+        for row in rows
+    }
+
+
 def _ask(archive: Archive, query: Query) -> Answers:
     """Rows whose UID is sound, since it will name a file."""
     for pause in PAUSES_SECONDS:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -66,23 +66,22 @@ class Confirmer:
             jobs = {(j.id, j.study.last_heard_at): j for j in session.scalars(WAITING) if j.outcome}
         self._words = {key: word for key, word in self._words.items() if key in jobs}
         self._refetches = Counter({number: self._refetches[number] for number, _ in jobs})
-        quiet_seconds = self._node.quiet_seconds
+        quiet_seconds, silent = self._node.quiet_seconds, dict[str, Unreachable]()
         for key, job in sorted(jobs.items(), key=lambda pair: not pair[1].urgent):
             earlier, ask_at = self._words.get(key, (None, job.study.last_heard_at + quiet_seconds))
             if time.time() >= ask_at:
-                word = self._ask(job, earlier)
+                word = self._ask(job, earlier, silent)
                 pause = sorted([*_PAUSE_SECONDS, quiet_seconds])[1]
                 if word.waits and word != earlier:
                     self._tell(job, word.waits)
                 self._words[key] = word, time.time() + pause
 
-    def _ask(self, job: JobRow, earlier: Word | None) -> Word:
+    def _ask(self, job: JobRow, earlier: Word | None, silent: dict[str, Unreachable]) -> Word:
         words = []
         for name, archive in self._archives.items():
             try:
                 with closing(archive):
-                    search = Search({"StudyInstanceUID": job.study_uid})
-                    studies = find_studies(archive, search).rows
+                    studies = self._find(job, name, silent)
                     words += [self._compare(job, name, archive, study) for study in studies]
             except Unreachable as error:  # silence does not undo what it has said
                 words.append(
@@ -94,6 +93,16 @@ class Confirmer:
             " ".join(filter(None, (word.waits for word in words))) or None,
             " ".join(dict.fromkeys(filter(None, (word.doubt for word in words)))) or None,
         )
+
+    def _find(self, job: JobRow, name: str, silent: dict[str, Unreachable]) -> Sequence[Row]:
+        """A peer that has stalled is waited for once in a sweep, and not once for each job."""
+        if name not in silent:
+            try:
+                search = Search({"StudyInstanceUID": job.study_uid})
+                return find_studies(self._archives[name], search).rows
+            except Unreachable as error:
+                silent[name] = error
+        raise silent[name]
 
     def _compare(self, job: JobRow, name: str, archive: Archive, study: Row) -> Word:
         ours = (

@@ -103,7 +103,7 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
         timetable = {
             **dict.fromkeys(sweeps, _SWEEP_SECONDS),
             collector.sweep: _TIDY_SECONDS,
-            **_polls(config, ledger, entity, collector),
+            **_polls(config, ledger, entity, router, collector),
         }
         parts.callback(_schedule(timetable, stopping).shutdown)
         parts.callback(entity.close)
@@ -123,12 +123,12 @@ def _deliveries(config: Config, ledger: Ledger, entity: Entity) -> Iterator[Swee
 
 
 def _polls(
-    config: Config, ledger: Ledger, entity: Entity, collector: Collector
+    config: Config, ledger: Ledger, entity: Entity, router: Router, collector: Collector
 ) -> dict[Sweep, float]:
     turns, timetable = {name: threading.Lock() for name in config.peers}, dict[Sweep, float]()
     for poll in config.polls:
         archive = archive_of(entity, config.peers[poll.peer])
-        poller = Poller(poll, archive, ledger, collector, turns[poll.peer])
+        poller = Poller(poll, archive, ledger, router, collector, turns[poll.peer])
         timetable[poller.sweep] = poll.every_seconds
     return timetable
 

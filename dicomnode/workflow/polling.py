@@ -5,22 +5,30 @@ import threading
 import time
 from contextlib import closing
 from datetime import date, timedelta
-from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.orm import Session
 
 from dicomnode.config import Poll
 from dicomnode.network.archive import Archive
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
-from dicomnode.network.searching import Search, count_in, find_studies, list_series, series_rows
+from dicomnode.network.searching import (
+    Search,
+    count_in,
+    find_studies,
+    list_series,
+    series_rows,
+    sizes_of,
+)
 from dicomnode.rules import Rule
 from dicomnode.worker.job import digest
 from dicomnode.workflow.collecting import Collector
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.states import fail_study
-from dicomnode.workflow.tables import PollRow, SightingRow, StudyRow
+from dicomnode.workflow.routing import Router
+from dicomnode.workflow.states import fail_study, retire
+from dicomnode.workflow.tables import JobRow, PollRow, SightingRow, StudyRow
 
 log = logging.getLogger(__name__)
 _MODALITIES = "ModalitiesInStudy"
@@ -35,11 +43,12 @@ class Poller:
         poll: Poll,
         archive: Archive,
         ledger: Ledger,
+        router: Router,
         collector: Collector,
         turn: threading.Lock,
     ) -> None:
         self._poll, self._archive, self._ledger = poll, archive, ledger
-        self._collector, self._turn = collector, turn
+        self._router, self._collector, self._turn = router, collector, turn
         self._key = digest([poll.peer, poll.match])
         self._rule = Rule.parse(poll.match)
         self._trouble: str | None = None
@@ -63,22 +72,22 @@ class Poller:
             first = insert(PollRow).values(key=self._key, answered_at=started_at)
             session.execute(first.on_conflict_do_nothing())
             since = date.fromtimestamp(session.get_one(PollRow, self._key).answered_at)
-            unfinished = select(SightingRow.study_uid).filter_by(peer=peer, is_open=True)
-            open_uids = set(session.scalars(unfinished))
+            sightings = session.scalars(select(SightingRow).filter_by(peer=peer, is_open=True))
+            unfinished = {seen.study_uid: seen for seen in sightings}
         # A scanner in another time zone may be a day ahead.
         days = (since - timedelta(self._poll.days), date.today() + timedelta(1))
         answers = find_studies(self._archive, Search(days=days), self._poll.match)
         studies = list(answers.rows)
-        for uid in open_uids - {study["StudyInstanceUID"] for study in studies}:
+        for uid in unfinished.keys() - {study["StudyInstanceUID"] for study in studies}:
             older = find_studies(self._archive, Search({"StudyInstanceUID": uid})).rows
             studies += older
-            if not older:  # it has been deleted there
-                with self._ledger.transaction() as session:
-                    session.get_one(SightingRow, (peer, uid)).is_open = False
+            if not older:
+                unfinished[uid].stated = None  # so that it is looked at again if it comes back
+                self._finish(unfinished[uid], f"{peer} no longer has the study.")
         trouble = answers.cut
         for study in studies:
             try:
-                if study["StudyInstanceUID"] in open_uids or self._is_wanted(study):
+                if study["StudyInstanceUID"] in unfinished or self._is_wanted(study):
                     self._visit(study)
             except Unreachable as error:
                 trouble = str(error)
@@ -115,37 +124,53 @@ class Poller:
             if self._archive.entity.is_closed:
                 raise
             self._put_off(seen, str(error))
-        with self._ledger.transaction() as session:
-            session.merge(seen)
 
     def _take_if_settled(self, study: Row, seen: SightingRow) -> None:
         rows = self._collector.series_of(self._archive, study)
-        listed = partial(list_series, self._archive, seen.study_uid)
-        sizes = {
-            row["SeriesInstanceUID"]: count_in(row, "NumberOfSeriesRelatedInstances")
-            or len(listed(row).classes)
-            for row in rows
-        }
-        now = time.time()
+        sizes, now = sizes_of(self._archive, seen.study_uid, rows), time.time()
         if sizes != seen.sizes:
             seen.sizes, seen.changed_at = sizes, now
-        new = {uid for uid, size in sizes.items() if seen.taken.get(uid) != size}
-        seen.is_open = bool(new)
-        if new and now - seen.changed_at >= self._poll.settle_seconds:
-            wanted = [listed(row) for row in rows if row["SeriesInstanceUID"] in new]
-            self._collector.take(seen.peer, self._archive, study, wanted)
-            seen.taken, seen.is_open, seen.failures = sizes, False, 0
+        new = [row for row in rows if seen.taken.get(uid := row["SeriesInstanceUID"]) != sizes[uid]]
+        if new and now - seen.changed_at < self._poll.settle_seconds:
+            seen.is_open = True
+            with self._ledger.transaction() as session:
+                session.merge(seen)
+            return
+        # A screenshot or a video that never comes must not keep the inputs from their job.
+        inputs = self._router.wanted(rows)
+        for are_inputs in (True, False):
+            part = [row for row in new if (row in inputs) == are_inputs]
+            if wanted := [list_series(self._archive, seen.study_uid, row) for row in part]:
+                self._collector.take(seen.peer, self._archive, study, wanted)
+                seen.taken = seen.taken | {series.uid: sizes[series.uid] for series in wanted}
+        self._finish(seen, "A later poll succeeded.")
+
+    def _finish(self, seen: SightingRow, why: str) -> None:
+        """Nothing is left to take, so no failure stands."""
+        with self._ledger.transaction() as session:
+            if (job := _job_of(session, seen)) and job.state == "failed":
+                retire(job, "superseded", why)
+            seen.is_open, seen.failures, seen.job_id = False, 0, None
+            session.merge(seen)
 
     def _put_off(self, seen: SightingRow, why: str) -> None:
-        """The first failure shows as a failed job, which the study supersedes when it comes."""
+        """It shows as one failed job, or as another if planning the study has superseded that."""
         seen.is_open, seen.failures = True, seen.failures + 1
         pause = self._poll.every_seconds * (2 ** min(seen.failures - 1, 20) - 1)
         seen.next_try_at = time.time() + min(pause, _LONGEST_PAUSE_SECONDS)
-        if seen.failures > 1:
-            return
-        log.error("A study can't be retrieved: %s %s.", seen.peer, why, extra={"peer": seen.peer})
+        peer, reason = seen.peer, f"{seen.peer} {why}. Each poll tries again."
         with self._ledger.transaction() as session:
-            study = session.get(StudyRow, seen.study_uid) or StudyRow(
-                uid=seen.study_uid, last_image_at=0, last_heard_at=0, planned=True
-            )
-            fail_study(session, study, f"{seen.peer} {why}. Each poll tries again.")
+            job = _job_of(session, seen)
+            if job is None or job.state == "superseded":
+                log.error("A study can't be retrieved: %s %s.", peer, why, extra={"peer": peer})
+                study = session.get(StudyRow, seen.study_uid) or StudyRow(
+                    uid=seen.study_uid, last_image_at=0, last_heard_at=0, planned=True
+                )
+                seen.job_id = fail_study(session, study, reason).id
+            elif job.state == "failed":
+                job.reason = reason
+            session.merge(seen)
+
+
+def _job_of(session: Session, seen: SightingRow) -> JobRow | None:
+    return session.get(JobRow, seen.job_id) if seen.job_id else None

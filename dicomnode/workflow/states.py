@@ -47,11 +47,12 @@ def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) 
         session_of(job).info.setdefault(AFTER_COMMIT, []).append(tell)
 
 
-def fail_study(session: Session, study: StudyRow, why: str) -> None:
+def fail_study(session: Session, study: StudyRow, why: str) -> JobRow:
     """Show, as a failed job without a pipeline, that a study could not be given any."""
     session.add(job := JobRow(study=study, state=""))
     session.flush()
     move(job, "failed", why)
+    return job
 
 
 def dispatch(job: JobRow, actor: str = NODE) -> None:

@@ -210,6 +210,8 @@ class SightingRow(Base):
     """Some of it is yet to be taken."""
     failures: Mapped[int]
     next_try_at: Mapped[float]
+    job_id: Mapped[int | None]
+    """The job that shows those failures."""
 
 
 class AuditRow(Base):

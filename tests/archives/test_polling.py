@@ -7,16 +7,22 @@ from pathlib import Path
 
 import pytest
 from pydicom import dcmread
+from pynetdicom import evt
 
-from dicomnode.config import Config, Poll
+from dicomnode.config import Config, Poll, Route
 from dicomnode.network.entity import Entity
 from dicomnode.network.remotes import archive_of
 from dicomnode.workflow.claims import Claims
 from dicomnode.workflow.collecting import Collector
+from dicomnode.workflow.confirming import Confirmer
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.polling import Poller
+from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
-from dicomnode.workflow.status import list_audit
+from dicomnode.workflow.states import retire
+from dicomnode.workflow.status import list_audit, list_jobs
+from dicomnode.workflow.tables import JobRow, StudyRow
+from tests.support.archives import dimse_peer, odd_pacs
 from tests.support.programs import Node, free_port, until
 from tests.support.scans import edit, ids_of, lopsided, series, upright
 
@@ -103,25 +109,87 @@ def test_each_new_matching_study_is_taken_once_and_a_failure_shows_until_then(no
     assert [receipts(node, paths[0]) for paths in others] == [[]] * 3
 
 
+class Bench:
+    """The parts of a node that poll, driven by hand."""
+
+    def __init__(self, folder, peer, description, routes=()):
+        self.folder, self.ledger = folder, Ledger(folder)
+        self.ledger.migrate()
+        self.node = Config(node={"data_dir": folder}).node
+        self.spool, self.router = Spool(self.ledger, "DICOMNODE"), Router(routes, None)
+        self.collector = Collector(self.ledger, self.spool, Claims(self.node), lambda _: None)
+        self.archive = archive_of(Entity("DICOMNODE"), peer)
+        self.tags = {"StudyDate": TODAY, "StudyDescription": description}
+        match = {"StudyDescription": description}
+        self._poll = Poll(peer="pacs", match=match, settle_seconds=0.001, every_seconds=1e-6)
+
+    def poll(self):
+        """Gives how many files are then in the spool."""
+        parts = (self.archive, self.ledger, self.router, self.collector, threading.Lock())
+        Poller(self._poll, *parts).sweep()
+        return len(list(self.folder.glob("spool/*/*.dcm")))
+
+    def states(self):
+        return [job["state"] for job in list_jobs(self.folder)]
+
+
 def test_a_study_is_taken_only_once_it_has_stopped_growing(tmp_path, pacs):
-    tags = {"StudyDate": TODAY, "StudyDescription": "growing"}
-    paths, ledger = liver(tmp_path / "in", **tags), Ledger(tmp_path)
-    ledger.migrate()
-    spool, claims = Spool(ledger, "DICOMNODE"), Claims(Config(node={"data_dir": tmp_path}).node)
-    poll = Poll(peer="pacs", match={"StudyDescription": "growing"}, settle_seconds=0.001)
-    archive = archive_of(Entity("DICOMNODE"), pacs.peer("get"))
-    collector = Collector(ledger, spool, claims, lambda _: None)
-
-    def spooled_after_a_poll():
-        Poller(poll, archive, ledger, collector, threading.Lock()).sweep()
-        return len(list(tmp_path.glob("spool/*/*.dcm")))
-
-    counts = []
+    bench, counts = Bench(tmp_path, pacs.peer("get"), "growing"), []
+    paths = liver(tmp_path / "in", **bench.tags)
     for more in (paths[:2], paths[2:5], [], paths[5:], []):
         if more:
             pacs.add(more)
-        counts.append(spooled_after_a_poll())
+        counts.append(bench.poll())
     assert counts == [0, 0, 5, 5, 6]
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_broken_series_keeps_no_input_back_and_shows_for_as_long_as_it_lasts(tmp_path, pacs):
+    route = Route(pipeline="bright", match={"SeriesDescription": "liver"})
+    bench = Bench(tmp_path, pacs.peer("get"), "broken", [route])
+    paths = liver(tmp_path / "in", **bench.tags)
+    pacs.add(paths)
+
+    def add_broken(name):
+        tags = {"SeriesDescription": name, **bench.tags, **ids_of(paths[0])}
+        broken = liver(tmp_path / name, **tags)[:1]
+        edit(broken, lambda image, _: setattr(image, "PixelData", image.PixelData[:100]))
+        return pacs.json("/instances", broken[0].read_bytes())["ID"]
+
+    instance = add_broken("first")
+    assert (bench.poll(), bench.poll(), bench.poll(), bench.states()) == (0, 6, 6, ["failed"])
+    with bench.ledger.transaction() as session:  # as planning the study does
+        retire(session.get(JobRow, 1), "superseded", "")
+    assert (bench.poll(), bench.states()) == (6, ["superseded", "failed"])
+    pacs.rest(f"/instances/{instance}", method="DELETE")
+    assert (bench.poll(), bench.states()) == (6, ["superseded"] * 2)
+    add_broken("second")
+    assert (bench.poll(), bench.poll(), bench.states()[2:]) == (6, 6, ["failed"])
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_stalled_pacs_is_not_waited_for_once_for_each_job(tmp_path):
+    asked = []
+
+    def find(event):
+        asked.append(event.identifier.StudyInstanceUID)
+        event.assoc.abort()
+        yield 0xC000, None
+
+    with odd_pacs({evt.EVT_C_FIND: find}) as port:
+        bench = Bench(tmp_path, dimse_peer(port), "stalled")
+        with bench.ledger.transaction() as session:
+            studies = [
+                StudyRow(uid=f"1.{n}", last_image_at=0, last_heard_at=0, planned=True)
+                for n in range(3)
+            ]
+            jobs = [JobRow(study=study, state="waiting", outcome="ok") for study in studies]
+            session.add_all(jobs)
+        parts = (bench.ledger, bench.spool, bench.router, bench.collector)
+        confirmer = Confirmer(bench.node, {"pacs": bench.archive}, *parts)
+        confirmer.sweep()
+    assert len(set(asked)) == 1
+    assert all("can't confirm it" in confirmer.word_on(job).waits for job in jobs)
 
 
 def test_dicomweb_is_a_source_and_a_destination_by_https(node, secure_pacs, tmp_path):

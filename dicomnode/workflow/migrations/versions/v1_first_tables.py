@@ -118,6 +118,7 @@ def upgrade() -> None:
         sa.Column("is_open", sa.Boolean, nullable=False, index=True),
         sa.Column("failures", sa.Integer, nullable=False),
         sa.Column("next_try_at", sa.Double, nullable=False),
+        sa.Column("job_id", sa.Integer),
     )
     op.create_table(
         "audit",
