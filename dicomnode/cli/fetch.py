@@ -158,7 +158,7 @@ def _wishes(
     if csv and keys:
         raise UsageError("With --list, put accession numbers, IDs and UIDs in the file.")
     if csv:
-        return read_list(csv)
+        return read_list(csv, _tell)
     if not (days or keys.keys() - {"IssuerOfPatientID"}):
         raise UsageError("Say what to fetch: --accession, --patient, --study, --since or --list.")
     try:
@@ -223,7 +223,7 @@ def _announce(report: Mapping[str, Any], name: str, in_full: bool) -> None:
 
 def _work(run: Fetch, found: Found, report: dict[str, Any], aloud: bool) -> None:
     for number, study in enumerate(report["studies"], start=1):
-        record, unsent = run.study(found.studies[study["study_uid"]])
+        record, amiss = run.study(found.studies[study["study_uid"]])
         study["outcomes"] = [
             {**one.model_dump(), "sent_to": record.sent.get(one.folder, [])}
             for one in record.outcomes
@@ -231,8 +231,8 @@ def _work(run: Fetch, found: Found, report: dict[str, Any], aloud: bool) -> None
         lines = [
             " ".join(filter(None, [o.pipeline, f"{o.status}.", o.reason])) for o in record.outcomes
         ]
-        lines += [f"Not sent: {why}" for why in unsent]
-        if unsent or not record.done:
+        lines += amiss
+        if amiss or not record.done:
             report["problems"].append(f"{_title(study)}: {' '.join(lines)}")
         if aloud:
             say(f"{number}/{len(found.studies)} {_title(study)}: {' '.join(lines)}")

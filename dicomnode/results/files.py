@@ -56,9 +56,9 @@ def write_csv(path: Path, result: Result) -> None:
     rows: list[dict[str, object]] = [
         {
             "id": number,
-            "kind": _text(finding.kind.name),
-            "label": _text(finding.label),
-            **{a.key: _text(a.value.meaning) for a in finding.attributes},
+            "kind": as_cell(finding.kind.name),
+            "label": as_cell(finding.label),
+            **{a.key: as_cell(a.value.meaning) for a in finding.attributes},
             **{m.key: m.value for m in finding.measurements},
         }
         for number, finding in enumerate(result.findings, start=1)
@@ -70,8 +70,8 @@ def write_csv(path: Path, result: Result) -> None:
         writer.writerows({**row, "use": DISCLAIMER} for row in rows)
 
 
-def _text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+def as_cell(cell: str) -> str:
+    """Text for a CSV file. A spreadsheet would run a cell that starts like a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

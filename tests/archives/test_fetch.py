@@ -8,6 +8,12 @@ from datetime import datetime
 import pytest
 from pydicom import dcmread
 
+from dicomnode.config import Config
+from dicomnode.network.entity import Entity
+from dicomnode.network.remotes import archive_of
+from dicomnode.workflow.fetch.fetching import Fetch, Terms
+from dicomnode.workflow.fetch.records import Outcome, Record
+from dicomnode.workflow.routing import Router
 from dicomnode.workflow.status import list_audit
 from tests.support.programs import BIN, Node, free_port, until
 from tests.support.scans import lopsided, series, upright
@@ -110,6 +116,46 @@ def test_a_study_that_does_not_come_is_reported_and_a_second_run_carries_on(node
     pacs.knows_node_at(node.port)
     assert node.fetch(*both).returncode == 0
     assert len(list(node.out.glob("*/images/*/*.dcm"))) == 8
+
+
+def test_a_study_that_has_grown_is_analysed_again_and_the_result_that_was_sent_is_named(
+    node, pacs, tmp_path
+):
+    paths = series(tmp_path / "in", lopsided(upright(6)), AccessionNumber="GROWS")
+    words = ("--accession", "GROWS", "--pipeline", "bright", "--send-to", "pacs")
+    pacs.add(paths[2:])
+    assert node.fetch(*words).returncode == 0
+    pacs.add(paths[:2])
+    done = node.fetch(*words)
+    new, old = summary(node)
+    assert (new["status"], old["status"], old["sent_to"]) == ("ok", "superseded", "pacs")
+    assert f"pacs has the superseded result in {node.out / old['folder']}: delete" in done.stdout
+    result = json.loads((node.out / new["folder"] / "result.json").read_text())
+    volume_ml = result["findings"][0]["measurements"]["volume_ml"]
+    assert (done.returncode, volume_ml) == (3, pytest.approx(2 * 6 * 10 * 3 / 1000))
+
+
+def test_a_study_that_grows_while_it_is_retrieved_is_not_analysed(tmp_path, pacs, monkeypatch):
+    paths, archive = series(tmp_path / "in"), archive_of(Entity("DICOMNODE"), pacs.peer("get"))
+    pacs.knows_node_at(free_port())
+    pacs.add(paths[:4])
+    retrieve = archive.retrieve
+    monkeypatch.setattr(archive, "retrieve", lambda *o: (retrieve(*o), pacs.add(paths[4:5]))[0])
+    terms = Terms("pacs", tmp_path, [], 600, True, "tester", print)
+    with Fetch(Config(node={"data_dir": tmp_path}), terms, archive, Router([], None)) as run:
+        record, _ = run.study({"StudyInstanceUID": dcmread(paths[0]).StudyInstanceUID})
+    assert (record.done, record.outcomes[0].status) == ("", "not retrieved")
+    assert "pacs is still receiving" in record.outcomes[0].reason
+
+
+def test_another_pipelines_result_stays_listed_until_the_patient_is_corrected():
+    record = Record()
+    for name in ("first", "second"):
+        outcome = Outcome(status="ok", pipeline=name, folder=name)
+        assert record.renew({"PatientID": "WRONG"}, [outcome]) == []
+    assert [(one.folder, one.status) for one in record.earlier] == [("first", "ok")]
+    superseded = record.renew({"PatientID": "RIGHT"}, [Outcome(status="not retrieved")])
+    assert [one.status for one in superseded] == ["superseded"] * 2
 
 
 def test_it_keeps_to_its_rate(node):

@@ -32,6 +32,7 @@ def capped(tmp_path_factory):
         pacs.knows_node_at(free_port())
         for n, (day, time) in enumerate(moments):
             tags = {"StudyDate": day, "StudyTime": time, "StudyInstanceUID": f"1.7.{n}"}
+            tags["IssuerOfPatientID"] = "SOUTH" if n else "NORTH"
             pacs.add(series(folder / str(n), lopsided(upright(2)), PatientID=f"P{n}", **tags)[:1])
         pacs.add(series(folder / "long", StudyInstanceUID="1.8", PatientID="P1*"))
         pacs.add(series(folder / "like", lopsided(upright(2)), PatientID="山田2"))
@@ -90,6 +91,13 @@ def test_one_id_from_two_issuers_is_not_one_patient(archive):
     assert found.problems[0].startswith("Both fits several patients, who differ in IssuerOf")
 
 
+@pytest.mark.parametrize("archive", ["get"], indirect=True)
+def test_an_issuer_alone_may_have_many_patients(archive):
+    wish = Wish("South", Search({"IssuerOfPatientID": "SOUTH"}))
+    found = look_up("pacs", archive, [wish], (date(2024, 3, 1), date(2024, 3, 3)))
+    assert (list(found.studies), found.problems) == (["1.7.1", "1.7.2"], [])
+
+
 def test_keys_that_a_peer_ignores_are_matched_here_and_absent_counts_are_unknown(tmp_path):
     paths = series(tmp_path, AccessionNumber="A1")
     with (
@@ -115,7 +123,7 @@ def test_a_query_that_always_fails_is_not_an_empty_answer(status, why):
     with (
         odd_pacs({evt.EVT_C_FIND: find}) as port,
         closing(archive_of(Entity("DICOMNODE"), dimse_peer(port))) as archive,
-        pytest.raises(Unreachable, match=why),
+        pytest.raises(Unreachable, match=f"{why}.*, at Row 2"),
     ):
-        find_studies(archive, Search(days=MARCH))
+        look_up("pacs", archive, [Wish("Row 2", Search())], MARCH)
     assert 3 <= len(tries) < 50

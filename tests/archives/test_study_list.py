@@ -15,9 +15,9 @@ EXPECTED = [
 ]
 
 
-def read(tmp_path, text, encoding="utf-8"):
+def read(tmp_path, text, encoding="utf-8", tell=print):
     (tmp_path / "list.csv").write_bytes(text.encode(encoding))
-    return read_list(tmp_path / "list.csv")
+    return read_list(tmp_path / "list.csv", tell)
 
 
 def dated(first, second):
@@ -42,6 +42,12 @@ def dated(first, second):
 )
 def test_a_list_as_a_spreadsheet_saves_it(tmp_path, text, encoding):
     assert [wish.search for wish in read(tmp_path, text, encoding)] == EXPECTED
+
+
+def test_a_column_that_is_not_understood_is_named(tmp_path):
+    told = []
+    read(tmp_path, "Cohort\nMRN,CT done on,\nP1,2024-01-31,\n", tell=told.append)
+    assert told == ["Columns used: 'MRN' as PatientID. Ignored: 'CT done on'."]
 
 
 def test_rows_are_numbered_as_a_spreadsheet_does_and_a_date_alone_names_nothing(tmp_path):

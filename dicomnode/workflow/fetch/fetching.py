@@ -19,7 +19,7 @@ from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
 from dicomnode.network.listener import Listener
 from dicomnode.network.remotes import deliver
-from dicomnode.network.searching import PAUSES_SECONDS, list_series, series_rows
+from dicomnode.network.searching import PAUSES_SECONDS, count_in, list_series, series_rows, sizes_of
 from dicomnode.network.services import Services
 from dicomnode.worker.job import RESULT, Job, digest, read_result
 from dicomnode.worker.local import LocalWorker
@@ -35,6 +35,7 @@ from dicomnode.workflow.status import has_live_work
 from dicomnode.workflow.tables import AuditRow
 
 _NICENESS, _LIVE_CHECK_SECONDS = 10, 0.5
+_COUNT = "NumberOfStudyRelatedInstances"
 
 
 @dataclass(frozen=True)
@@ -82,30 +83,60 @@ class Fetch:
         self._parts.close()
 
     def study(self, study: Row) -> tuple[Record, list[str]]:
-        """Do what is left to do for a study. Also gives why any result was not sent."""
+        """Do what is left to do for a study. Also gives what is amiss at the receiving peers."""
         folder = self._terms.out / study["StudyInstanceUID"]
         folder.mkdir(exist_ok=True)
-        record = Record.read(folder)
+        record, superseded = Record.read(folder), []
         patient = [study.get(key) for key in PATIENT_KEYS]
         work = digest([self._router.fingerprint, self._terms.keep_images, patient])
-        if record.done != work or not all((folder / o.folder).is_dir() for o in record.outcomes):
-            record.study, record.outcomes = dict(study), self._analyse(study, folder)
+        is_done = record.done == work and all((folder / o.folder).is_dir() for o in record.outcomes)
+        if not is_done or self._has_changed(study, record):
+            if record.is_of_another_patient(study):
+                shutil.rmtree(self._images_in(folder), ignore_errors=True)
+            superseded = record.renew(study, self._analyse(study, folder, record))
             is_over = not any(o.status in ("failed", "not retrieved") for o in record.outcomes)
             record.done = work if is_over else ""
             record.write(folder)
         if record.done and not self._terms.keep_images:
-            shutil.rmtree(folder / ".images", ignore_errors=True)
-        return record, list(self._send(record, folder))
+            shutil.rmtree(self._images_in(folder), ignore_errors=True)
+        to_delete = [
+            f"{name} has the superseded result in {folder / one.folder}: delete it there."
+            for one in superseded
+            for name in record.sent.get(one.folder, ())
+        ]
+        return record, [*to_delete, *self._send(record, folder)]
 
-    def _analyse(self, study: Row, folder: Path) -> list[Outcome]:
+    def _images_in(self, folder: Path) -> Path:
+        return folder / ("images" if self._terms.keep_images else ".images")
+
+    def _has_changed(self, study: Row, record: Record) -> bool:
+        """The study's own count also grows with reports, and with the results that are sent."""
+        if count_in(study, _COUNT) == count_in(record.study, _COUNT):
+            return False
         try:
             with closing(self._archive):
-                instances = self._retrieve(study, folder)
+                return self._wanted(study)[1] != record.sizes
+        except Unreachable:
+            return True
+
+    def _wanted(self, study: Row) -> tuple[Sequence[Row], dict[str, int]]:
+        """The series to retrieve, and their sizes."""
+        rows = series_rows(self._archive, study)
+        # A study of reports alone has none, but then the peer names their modalities.
+        if not rows and study.get("ModalitiesInStudy") in (None, ""):
+            raise Unreachable("lists no series of images in it")
+        rows = rows if self._terms.keep_images else self._router.wanted(rows)
+        return rows, sizes_of(self._archive, study["StudyInstanceUID"], rows)
+
+    def _analyse(self, study: Row, folder: Path, record: Record) -> list[Outcome]:
+        try:
+            with closing(self._archive):
+                instances, record.sizes = self._retrieve(study, folder)
         except Unreachable as error:
             return [Outcome(status="not retrieved", reason=f"{self._terms.source} {error}.")]
         images = [one for one in instances if not why_skipped(one)]
         if len({image.identity for image in images}) > 1:
-            shutil.rmtree(folder / ".images", ignore_errors=True)
+            shutil.rmtree(self._images_in(folder), ignore_errors=True)
             why = "Its images name different patients. Correct them, and fetch it again."
             return [Outcome(status="not retrieved", reason=why)]
         calling = title_of(self._terms.source, self._archive)
@@ -116,25 +147,22 @@ class Fetch:
             Outcome(status="not taken", reason="No route or pipeline takes any of its series.")
         ]
 
-    def _retrieve(self, study: Row, folder: Path) -> list[Instance]:
+    def _retrieve(self, study: Row, folder: Path) -> tuple[list[Instance], dict[str, int]]:
         terms, uid = self._terms, study["StudyInstanceUID"]
         time.sleep(max(self._next_at - time.monotonic(), 0))
         self._give_way()
         started_at = time.monotonic()
-        rows = series_rows(self._archive, study)
-        # A study of reports alone has none, but then the peer names their modalities.
-        if not rows and study.get("ModalitiesInStudy") in (None, ""):
-            raise Unreachable("lists no series of images in it")
-        rows = rows if terms.keep_images else self._router.wanted(rows)
+        rows, sizes = self._wanted(study)
         if not rows:
-            return []
+            return [], sizes
         self._next_at = started_at + 60 / terms.per_minute
         wanted = [list_series(self._archive, uid, row) for row in rows]
         self._audit("fetched", study, f"from {terms.source}, to {folder}")
         retriever = Retriever(self._archive, self._claims, self._listening)
-        return retriever.study(
-            study, wanted, folder / ("images" if terms.keep_images else ".images")
-        )
+        instances = retriever.study(study, wanted, self._images_in(folder))
+        if self._wanted(study)[1] != sizes:  # a series without its end would look whole
+            raise Unreachable("is still receiving its images; fetch it again later")
+        return instances, sizes
 
     @contextmanager
     def _listening(self) -> Iterator[None]:
@@ -184,7 +212,7 @@ class Fetch:
                 if name in record.sent.get(outcome.folder, ()):
                     continue
                 if why := self._send_result(folder / outcome.folder, name):
-                    yield f"{name} {why}."
+                    yield f"Not sent: {name} {why}."
                     continue
                 record.sent.setdefault(outcome.folder, []).append(name)
                 record.write(folder)

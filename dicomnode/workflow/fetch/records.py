@@ -7,7 +7,10 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from dicomnode.errors import UsageError
+from dicomnode.network.identifiers import Row
+from dicomnode.results.files import as_cell
 from dicomnode.workflow.disk import flush
+from dicomnode.workflow.retrieval import differences
 
 _RECORD, SUMMARY = "study.json", "studies.csv"
 _NAMED_BY = ("AccessionNumber", "PatientID", "StudyDate", "StudyInstanceUID")
@@ -16,7 +19,7 @@ _NAMED_BY = ("AccessionNumber", "PatientID", "StudyDate", "StudyInstanceUID")
 class Outcome(BaseModel):
     """What came of one job, or of a study that had none."""
 
-    status: Literal["ok", "refused", "failed", "not taken", "not retrieved"]
+    status: Literal["ok", "refused", "failed", "not taken", "not retrieved", "superseded"]
     pipeline: str = ""
     reason: str | None = None
     folder: str = ""
@@ -30,7 +33,11 @@ class Record(BaseModel):
     """As the peer lists it."""
     done: str = ""
     """A hash of the work that needs no repeating."""
+    sizes: dict[str, int] = {}
+    """The instances in each series that this work could take."""
     outcomes: list[Outcome] = []
+    earlier: list[Outcome] = []
+    """The results of other work, which are still in the folder but are not sent."""
     sent: dict[str, list[str]] = {}
     """For each folder of results, the peers that have stored all of it."""
 
@@ -45,6 +52,24 @@ class Record(BaseModel):
             raise UsageError(
                 f"{folder / _RECORD} is damaged. Delete it, and fetch again."
             ) from None
+
+    def is_of_another_patient(self, study: Row) -> bool:
+        """Whether the peer has corrected the study since."""
+        return bool(differences(study, lambda key: self.study.get(key, "")))
+
+    def renew(self, study: Row, outcomes: list[Outcome]) -> list[Outcome]:
+        """Take new outcomes. Gives the earlier ones that they supersede."""
+        made, redone = {one.folder for one in outcomes}, {one.pipeline for one in outcomes}
+        self.earlier = [o for o in (*self.earlier, *self.outcomes) if o.folder not in {"", *made}]
+        standing = [one for one in self.earlier if one.status != "superseded"]
+        why = "It names another patient than the peer now does."
+        if not self.is_of_another_patient(study):
+            why = "Its pipeline was run again, with other images or settings."
+            standing = [one for one in standing if one.pipeline in redone]
+        for one in standing:
+            one.status, one.reason = "superseded", why
+        self.study, self.outcomes = dict(study), outcomes
+        return standing
 
     def write(self, folder: Path) -> None:
         """It appears whole or not at all."""
@@ -61,14 +86,9 @@ def write_summary(out: Path) -> None:
         writer.writerow([*_NAMED_BY, "pipeline", "status", "reason", "folder", "sent_to"])
         for path in sorted(out.glob(f"*/{_RECORD}")):
             record = Record.read(path.parent)
-            for one in record.outcomes:
+            for one in (*record.outcomes, *record.earlier):
                 folder = one.folder and f"{path.parent.name}/{one.folder}"
                 cells = [one.pipeline, one.status, one.reason or "", folder]
                 names = [record.study.get(key, "") for key in _NAMED_BY]
                 sent_to = " ".join(record.sent.get(one.folder, ()))
-                writer.writerow(map(_text, [*names, *cells, sent_to]))
-
-
-def _text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+                writer.writerow(map(as_cell, [*names, *cells, sent_to]))

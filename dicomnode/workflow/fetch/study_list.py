@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -26,7 +26,7 @@ HEADINGS = {
     "PatientID": ("patientid", "patientnumber", "patientno", "mrn"),
     "StudyInstanceUID": ("studyinstanceuid", "studyuid"),
     "IssuerOfPatientID": ("issuerofpatientid", "issuer"),
-    "StudyDate": ("studydate", "examdate", "scandate", "date"),
+    "StudyDate": ("studydate", "examdate", "scandate", "examinationdate", "dateofstudy", "date"),
 }
 """Compared without letter case, spaces or punctuation."""
 _NAMING = ("AccessionNumber", "PatientID", "StudyInstanceUID")
@@ -81,8 +81,11 @@ def checked(keyword: str, value: str) -> str:
     return value
 
 
-def read_list(path: Path) -> list[Wish]:
-    """A wish for each row that is not empty, labelled with the row's number in a spreadsheet."""
+def read_list(path: Path, tell: Callable[[str], None]) -> list[Wish]:
+    """A wish for each row that is not empty, labelled with the row's number in a spreadsheet.
+
+    `tell` is told how the headings were read: a date that is ignored widens each row.
+    """
     try:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             text = file.read(MOST_BYTES + 1)
@@ -97,6 +100,9 @@ def read_list(path: Path) -> list[Wish]:
         raise Refusal(f"{path}: {error}. Check its quotes, or save it again as CSV.") from None
     except ValueError as error:
         raise Refusal(f"{path}: {error}.") from None
+    used = {at: f"{rows[start][at].strip()!r} as {keyword}" for keyword, at in columns.items()}
+    others = [repr(one) for at, one in enumerate(rows[start]) if at not in used and one.strip()]
+    tell(f"Columns used: {', '.join(used.values())}. Ignored: {', '.join(others) or 'none'}.")
     records = {
         number: {key: _cell(row[at]) for key, at in columns.items() if at < len(row)}
         for number, row in enumerate(rows[start + 1 :], start=start + 2)

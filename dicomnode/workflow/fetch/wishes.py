@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from dicomnode.network.archive import Archive
+from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import EVERY_DAY, Search, find_studies
 from dicomnode.workflow.fetch.study_list import Wish
@@ -29,7 +30,10 @@ def look_up(
             found.problems.append(f"{wish.label} has no accession number, patient ID or study UID.")
             continue
         search = _within(wish.search, days)
-        answers = find_studies(archive, search) if search else None
+        try:
+            answers = find_studies(archive, search) if search else None
+        except Unreachable as error:
+            raise Unreachable(f"{error}, at {wish.label}") from None
         rows = answers.rows if answers else []
         if answers and answers.cut:
             found.problems.append(
@@ -42,7 +46,7 @@ def look_up(
         clashing = [
             key for key in PATIENT_KEYS if len({row.get(key) or None for row in rows} - {None}) > 1
         ]
-        if wish.search.exact and clashing:
+        if clashing and wish.search.exact.keys() - {"IssuerOfPatientID"}:
             found.problems.append(
                 f"{wish.label} fits several patients, who differ in {' and '.join(clashing)}, so "
                 "none is fetched. Add an issuer, or name the study in another way too."
