@@ -10,7 +10,7 @@ demo: .venv/.installed
 	@$(BIN)/dicomnode demo $(if $(INPUT),--input "$$INPUT")
 
 test: lint tools
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +21,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev tools
 	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python benchmarks/pdff_job.py
+	$(if $(DICOMNODE_DATA),$(BIN)/python benchmarks/lung_job.py "$$DICOMNODE_DATA")
 	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.retrieve $(if $(INPUT),"$$INPUT")

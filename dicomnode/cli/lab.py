@@ -33,17 +33,26 @@ def train(
     steps: Annotated[
         int | None, typer.Option(min=1, help="By default, as the shipped model had.")
     ] = None,
+    loss: Annotated[
+        list[str] | None,
+        typer.Option(help="For example focal. Repeat it to sum several. By default, the recipe's."),
+    ] = None,
 ) -> None:
     """Train a model from its recipe."""
     from dicomnode.learning import training
     from dicomnode.learning.lab import installed_labs
+    from dicomnode.learning.losses import LOSSES
 
     recipes = {
         name: recipe for lab in installed_labs().values() for name, recipe in lab.recipes.items()
     }
     if model not in recipes:
         raise UsageError(f"No model is called {model!r}. Use one of: {', '.join(recipes)}.")
-    recipe = dataclasses.replace(recipes[model], steps=steps or recipes[model].steps)
+    if unknown := [name for name in loss or () if name not in LOSSES]:
+        raise UsageError(f"No loss is called {unknown[0]!r}. Use: {', '.join(LOSSES)}.")
+    recipe = recipes[model]
+    losses = tuple(dict.fromkeys(loss or recipe.losses))
+    recipe = dataclasses.replace(recipe, steps=steps or recipe.steps, losses=losses)
     if preset not in recipe.presets:
         raise UsageError(f"{model} has no preset {preset!r}. Use: {', '.join(recipe.presets)}.")
     start_logging()

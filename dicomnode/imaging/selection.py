@@ -73,8 +73,8 @@ def better_if_whole(wanted: Input, stacks: Sequence[Stack], taken: Stack) -> Sta
 
 def _wrong_sort(wanted: Input, stack: Stack) -> str | None:
     modality = stack.get("Modality") or "of no stated modality"
-    if str(modality).upper() != wanted.modality.upper():
-        return f"The series is {modality}, and {wanted.modality} is needed."
+    if str(modality).upper() not in wanted.modalities:
+        return f"The series is {modality}, and {' or '.join(wanted.modalities)} is needed."
     if modality == "CT" and _NOT_HU.search(units := str(stack.get("RescaleType"))):
         return (
             f"The values are in {units}, as on an iodine map, not HU. Send the conventional series."

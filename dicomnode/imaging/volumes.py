@@ -151,4 +151,11 @@ def _acquisition(stack: Stack) -> dict[str, Any]:
 
 
 def _sources(stack: Stack) -> tuple[SourceFrame, ...]:
-    return tuple(SourceFrame(frame.instance.uid, frame.number) for frame in stack.frames)
+    return tuple(SourceFrame(f.instance.uid, f.number, _image_number(f)) for f in stack.frames)
+
+
+def _image_number(frame: Frame) -> int | None:
+    if len(frame.instance.frames) > 1:
+        return frame.number
+    number = frame.tags.number("InstanceNumber")
+    return None if number is None else int(number)

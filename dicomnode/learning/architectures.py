@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from dicomnode.errors import UsageError
 
+BOUNDARY_HEAD = "boundary"
+"""A head of this name learns the edges of the targets."""
+
 
 class Network(nn.Module):
     """Maps (batch, channel, slice, row, column) to one logit for each output and voxel."""

@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
-from dicomnode.sdk.grid import Array, Triple
+from dicomnode.sdk.grid import Array, Grid, Triple
 
 
 def smooth_noise(
@@ -62,6 +62,35 @@ class Warp:
             align_corners=False,
         )
         return np.asarray(patch.numpy()).reshape(*array.shape[:-3], *patch.shape[2:])
+
+
+def random_turn(rng: Generator, spin_deg: float, tilt_deg: float, zoom: float) -> Array:
+    """A matrix that spins about the slice axis, tilts and stretches (slice, row, column) steps."""
+    angles = rng.uniform(-1, 1, 3) * (spin_deg, tilt_deg, tilt_deg)
+    scale = np.exp(rng.uniform(-zoom, zoom) + rng.uniform(-zoom, zoom, 3) / 2)
+    return np.asarray(scale[:, None] * Rotation.from_euler("xyz", angles, True).as_matrix())
+
+
+def turned_grid(centre_lps: Array, shape: Sequence[int], spacing_mm: Triple, turn: Array) -> Grid:
+    """An upright grid around a point, after a `random_turn`."""
+    steps = (np.diag(spacing_mm) @ turn)[:, ::-1]
+    return Grid.regular(tuple(shape), centre_lps - (np.array(shape) - 1) / 2 @ steps, steps)
+
+
+def slice_profiles(count: int, thickness: float, centres: Array) -> Array:
+    """How much each of `count` thin planes adds to each thick slice. All is counted in planes."""
+    apart = np.abs(np.arange(count) - centres[:, None])
+    weights = np.clip((thickness + 1) / 2 - apart, 0, 1) + 1e-6 / (1 + apart**4)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def through_slices(rng: Generator, image: Array, axis: int, thickness: float, step: float) -> Array:
+    """An image cut into thick slices, and interpolated back. Sizes are counted in voxels."""
+    count = image.shape[axis]
+    centres = np.arange(-rng.uniform(0, step), count + step, step)
+    back = np.clip(1 - np.abs(np.arange(count)[:, None] - centres) / step, 0, 1)
+    matrix = (back @ slice_profiles(count, thickness, centres)).astype(np.float32)
+    return np.moveaxis(np.tensordot(matrix, image, (1, axis)), 0, axis)
 
 
 def shorter_scan(rng: Generator, inside: Array) -> Array:

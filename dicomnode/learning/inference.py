@@ -17,6 +17,7 @@ from dicomnode.sdk.volume import Mask, Volume
 
 _TILE_VOXELS = 2_500_000
 _TILE_OVERLAP = 16
+_PATCHES_AT_ONCE = 32
 
 
 def best_device() -> torch.device:
@@ -86,6 +87,17 @@ class TrainedModel:
             read, keep, write = ([axis[n] for axis in tile] for n in range(3))
             result[:, *write] = self._forward(inputs[:, *read], head)[:, *keep]
         return {name: Volume(result[n], grid) for n, name in enumerate(self.spec.outputs)}
+
+    @torch.inference_mode()
+    def each(self, patches: Sequence[Sequence[Array]]) -> Array:
+        """The logits of small patches of one size, as (patch, output, slice, row, column)."""
+        logits = []
+        for start in range(0, len(patches), _PATCHES_AT_ONCE):
+            some = torch.from_numpy(np.array(patches[start : start + _PATCHES_AT_ONCE], np.float32))
+            with fast_precision(self._device):
+                found = self.network(some.to(self._device, memory_format=torch.channels_last_3d))
+            logits.append(found.float().cpu().numpy())
+        return np.concatenate(logits)
 
     def predict(self, volume: Volume) -> dict[str, Volume]:
         """Each output's logit over a whole scan, on the network's grid."""

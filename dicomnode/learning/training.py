@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from torch.optim.swa_utils import update_bn
 
 from dicomnode.errors import UsageError
-from dicomnode.learning.architectures import Network
+from dicomnode.learning.architectures import BOUNDARY_HEAD, Network
 from dicomnode.learning.folder import Spec, write_folder
 from dicomnode.learning.inference import TrainedModel, best_device, fast_precision, place
-from dicomnode.learning.losses import dice_and_cross_entropy
+from dicomnode.learning.losses import USUAL, boundary_of, loss_of
 from dicomnode.learning.optimiser import Optimiser
 from dicomnode.sdk.grid import Array
 
@@ -51,6 +51,8 @@ class Recipe:
     batch_size: int
     learning_rate: float = 5e-3
     output_weights: tuple[float, ...] = (1.0,)
+    losses: tuple[str, ...] = USUAL
+    """Names in `losses.LOSSES`, which are summed."""
     polish_share: float = 0.0
     """The last part of the steps, in which each patch counts alike, however small its object."""
     validations: int = 8
@@ -144,10 +146,13 @@ def _learn(network: Network, recipe: Recipe, batch: list[torch.Tensor], step: in
     with fast_precision(device):
         heads = network.heads(inputs)
     weights = torch.tensor(recipe.output_weights, device=device)
+    each_patch = step > recipe.main_steps
     loss = torch.stack(
         [
-            share * dice_and_cross_entropy(logits, targets, weights, step > recipe.main_steps)
-            for logits, share in heads.values()
+            share * loss_of(USUAL, logits, boundary_of(targets), weights)
+            if name == BOUNDARY_HEAD
+            else share * loss_of(recipe.losses, logits, targets, weights, each_patch)
+            for name, (logits, share) in heads.items()
         ]
     ).sum()
     torch.autograd.backward(loss)
@@ -179,6 +184,7 @@ def _card(recipe: Recipe, spec: Spec, preset: str, step: int, score: float) -> s
         f"{about}\n\n## Training\n\n"
         f"Version {spec.version}, evidence level `{spec.evidence}`, preset `{preset}`. "
         f"These are the weights after step {step} of {recipe.steps} "
-        f"({recipe.batch_size} patches a step, seed {recipe.seed}), "
+        f"({recipe.batch_size} patches a step, seed {recipe.seed}, "
+        f"losses {', '.join(recipe.losses)}), "
         f"with a mean validation Dice of {score:.3f}.\n"
     )

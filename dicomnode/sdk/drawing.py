@@ -68,6 +68,14 @@ class Sheet:
         axes.set_axis_off()
         return axes
 
+    def chart(self, rectangle: Rectangle) -> Axes:
+        """Axes whose title, labels and ticks read on black."""
+        axes = self.figure.add_axes(rectangle, facecolor="0.1")
+        axes.tick_params(colors="white")
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label):
+            text.set_color("white")
+        return axes
+
     def picture(self) -> Picture:
         """The finished page."""
         canvas = FigureCanvasAgg(self.figure)
@@ -107,12 +115,13 @@ def draw_slice(
         share = finding.mask.share_on(grid, outside=0)[0]
         if share.max() > 0.5:
             axes.contour(share, [0.5], colors=[shade(finding.kind.colour)], linewidths=1.1)
-    for measurement in lines_of.measurements if lines_of else ():
-        if measurement.line_lps:
-            _, rows, columns = grid.to_index(measurement.line_lps).T
-            axes.plot(columns, rows, color="cyan", linewidth=1.1, marker="+", markersize=7)
-            axes.text(0.5, 0.02, str(measurement), color="cyan", size=15, ha="center",
-                      transform=axes.transAxes, backgroundcolor="black")  # fmt: skip
+    lengths = [m for m in lines_of.measurements if m.line_lps] if lines_of else []
+    for measurement in lengths:
+        _, rows, columns = grid.to_index(np.array(measurement.line_lps)).T
+        axes.plot(columns, rows, color="cyan", linewidth=1.1, marker="+", markersize=7)
+    if lengths:
+        axes.text(0.5, 0.02, " x ".join(map(str, lengths)), color="cyan", size=15, ha="center",
+                  transform=axes.transAxes, backgroundcolor="black")  # fmt: skip
     for x, letter, align in zip((0.01, 0.99), letters, ("left", "right"), strict=True):
         axes.text(x, 0.5, letter, color="yellow", size=11, ha=align, transform=axes.transAxes,
                   bbox={"facecolor": "black", "pad": 1})  # fmt: skip

@@ -17,6 +17,7 @@ _SYMBOLS = {
     codes.MILLILITRE: "mL",
     codes.HOUNSFIELD: "HU",
     codes.COUNT: "",
+    codes.SCORE: "",
     codes.PER_SECOND: "1/s",
 }
 

@@ -31,15 +31,36 @@ def mean_and_sd(values_hu: Array, prefix: str, concept: codes.Code) -> list[Meas
 
 def long_axis_of(mask: Mask) -> Measurement:
     """`long_axis_mm`: the longest diameter in an axial plane, with its line."""
-    if abs(mask.grid.normal[2]) < _AXIAL_COSINE:
-        step = min(mask.grid.spacing_mm)
-        upright = Grid.axial(mask.bounds_lps(2 * max(mask.grid.spacing_mm)), (step, step, step))
-        share = mask.share_on(upright)
-        mask = Mask.from_array(share >= share.max() / 2, upright)
+    mask = _in_axial_planes(mask)
     ends = max((_farthest(rim) for rim in _rims(mask)), key=_length)
     ends = _to_edges(ends, mask.grid)
     line = (triple(ends[0]), triple(ends[1]))
     return Measurement("long_axis_mm", _length(ends), codes.LONG_AXIS, codes.MILLIMETRE, None, line)
+
+
+def axial_diameters_of(mask: Mask) -> list[Measurement]:
+    """`long_axis_mm`; `short_axis_mm`, the longest chord square to it in its plane; their mean."""
+    mask = _in_axial_planes(mask)
+    long, grid = long_axis_of(mask), mask.grid
+    ends = np.array(long.line_lps)
+    index = round(grid.to_index(ends[0])[0])
+    points = grid.to_lps(np.insert(np.argwhere(mask.plane(index)), 0, index, axis=1)) - ends[0]
+    along = (ends[1] - ends[0]) / _length(ends)
+    across, pixel_mm = np.cross(grid.normal, along), max(grid.spacing_mm[1:])
+    strips, sideways = np.round(points @ along / pixel_mm), points @ across
+    widest = max(np.unique(strips), key=lambda strip: np.ptp(sideways[strips == strip]))
+    # Voxel centres in a strip stop about half a pixel short of the outline.
+    reach = np.sort(sideways[strips == widest])[[0, -1]] + np.array([-0.4, 0.4]) * pixel_mm
+    reach = reach.mean() + (reach - reach.mean()) * min(1, long.value / np.ptp(reach))
+    chord = ends[0] + along * widest * pixel_mm + reach[:, None] * across
+    line = (triple(chord[0]), triple(chord[1]))
+    short = Measurement("short_axis_mm", _length(chord), codes.SHORT_AXIS, long.unit, None, line)
+    mean_mm = (long.value + short.value) / 2
+    return [
+        long,
+        short,
+        Measurement("mean_diameter_mm", mean_mm, codes.DIAMETER, long.unit, codes.MEAN),
+    ]
 
 
 def diameters_of(mask: Mask) -> list[Measurement]:
@@ -51,6 +72,15 @@ def diameters_of(mask: Mask) -> list[Measurement]:
         axial,
         Measurement("max_diameter_3d_mm", max(longest, axial.value), concept, codes.MILLIMETRE),
     ]
+
+
+def _in_axial_planes(mask: Mask) -> Mask:
+    if abs(mask.grid.normal[2]) >= _AXIAL_COSINE:
+        return mask
+    step = min(mask.grid.spacing_mm)
+    upright = Grid.axial(mask.bounds_lps(2 * max(mask.grid.spacing_mm)), (step, step, step))
+    share = mask.share_on(upright)
+    return Mask.from_array(share >= share.max() / 2, upright)
 
 
 def _rims(mask: Mask) -> list[Array]:

@@ -25,7 +25,8 @@ Match = Mapping[str, Any]
 class Input:
     """One volume that a pipeline needs, and how to choose it from a study."""
 
-    modality: str
+    modality: str | tuple[str, ...]
+    """With both CT and MR, a NIfTI file is taken for CT if it has values well below zero."""
     max_slice_mm: float | None = None
     min_slices: int = 2
     match: Match = field(default_factory=dict)
@@ -45,6 +46,12 @@ class Input:
     """With `Together`: takes a set for each value of this keyword. See `Case.volumes`."""
     unless: str = ""
     """With `Together`: left out of a job that has this other input."""
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """Each modality that will do, in capitals."""
+        listed = (self.modality,) if isinstance(self.modality, str) else self.modality
+        return tuple(modality.upper() for modality in listed)
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,9 @@ class Model(Protocol):
 
     def logits(self, channels: Sequence[Array], grid: Grid, head: str = ...) -> dict[str, Volume]:
         """Each output's logit, for prepared input channels on `grid`."""
+
+    def each(self, patches: Sequence[Sequence[Array]]) -> Array:
+        """The logits of small patches of one size, as (patch, output, slice, row, column)."""
 
 
 @dataclass(frozen=True)

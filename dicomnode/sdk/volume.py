@@ -19,6 +19,8 @@ class SourceFrame:
 
     instance_uid: str
     number: int
+    image_number: int | None = None
+    """As a viewer shows it: the instance number, or the frame's where an object has several."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -125,7 +125,7 @@ def _case(
         image = read_nifti(folder / source.path, source.name)
         if objection := grid_objection(wanted, image.grid):
             raise Refusal(f"{source.name}: {objection}")
-        return replace(image, acquisition={"Modality": wanted.modality})
+        return replace(image, acquisition={"Modality": _modality_of(image, wanted)})
 
     def model(name: str) -> Model:
         step(name)
@@ -135,6 +135,12 @@ def _case(
         return load_model(folders[name])
 
     return Case(volume, model, tuple(job.inputs), job.options, list(job.warnings))
+
+
+def _modality_of(nifti: Volume, wanted: Input) -> str:
+    """NIfTI does not say. Air and fat are far below zero in HU, and never on magnitude MR."""
+    likely = "CT" if (nifti.array[:, ::4, ::4] < -30).mean() > 0.02 else "MR"
+    return likely if likely in wanted.modalities else wanted.modalities[0]
 
 
 def _input(pipeline: type[Pipeline], name: str) -> Input:

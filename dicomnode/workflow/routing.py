@@ -49,7 +49,7 @@ class Router:
         """Those of a study's series, as a peer lists them, that could be an input of some job."""
         wanted: list[Row] = []
         for route, declared in self._routes:
-            modalities = {"", *(one.modality.upper() for one in declared.inputs.values())}
+            modalities = {"", *(m for one in declared.inputs.values() for m in one.modalities)}
             fit = [series for series in study if series.get("Modality", "").upper() in modalities]
             triggers = [series for series in fit if _may_match(route, series)]
             if triggers and pipeline in (None, route.pipeline):

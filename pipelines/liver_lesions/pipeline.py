@@ -19,6 +19,7 @@ from dicomnode.sdk import (
 )
 from dicomnode.sdk.drawing import caption, overview
 from dicomnode.sdk.rendering import mesh_of, smoothed
+from pipelines.anatomy import checks
 from pipelines.anatomy import phase as phases
 from pipelines.anatomy.couinaud import (
     COUINAUD_MODELS,
@@ -48,7 +49,7 @@ class LiverLesions(Pipeline):
 
     def run(self, case: Case) -> list[Finding]:
         ct = case.volume("ct")
-        clipped_at_hu = gates.check_hounsfield(ct)
+        clipped_at_hu = checks.check_hounsfield(ct)
         if clipped_at_hu is not None:
             case.warn(
                 f"The image is clipped at {clipped_at_hu:.0f} HU, so attenuations may be wrong."
@@ -121,7 +122,7 @@ def _outline(case: Case, ct: Volume, found: Survey) -> tuple[Mask, bool]:
     uncertain = gates.is_uncertain(found.doubt)
     liver = refine(ct, found, case.model("liver")).above(0, on=ct.grid)
     gates.check_in_view(liver)
-    gates.check_not_projected(ct, liver)
+    checks.check_not_projected(ct, liver)
     cut_off = gates.is_cut_off(liver, ct)
     gates.check_size(liver.volume_ml, cut_off)
     withheld = "so its volume and diameters and the lesions' segments are withheld"
@@ -154,7 +155,7 @@ def _lesions(
         if diameters[0].value < case.options["min_diameter_mm"]:
             continue
         label, sizes, attributes = f"Lesion {len(lesions) + 1}", [volume_of(mask), *diameters], []
-        if gates.cut_face_mm2(mask, ct) > 0:
+        if checks.cut_face_mm2(mask, ct) > 0:
             case.warn(f"The scan cuts off {label.lower()}, so its size is withheld.")
             sizes = []
         if segments:

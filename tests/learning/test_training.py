@@ -10,7 +10,7 @@ from dicomnode.learning import inference, metrics
 from dicomnode.learning.augmentation import Warp
 from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel, scaled
-from dicomnode.learning.losses import IGNORE, dice_and_cross_entropy
+from dicomnode.learning.losses import IGNORE, LOSSES, boundary_of, loss_of
 from dicomnode.learning.training import Recipe, train
 from dicomnode.sdk import Mask
 from tests.support.scans import lopsided, upright
@@ -98,12 +98,22 @@ def test_a_damaged_model_folder_is_named(trained, tmp_path):
         TrainedModel.load(tmp_path)
 
 
-def test_ignored_voxels_have_no_gradient():
-    logits = torch.zeros(1, 1, 1, 1, 3, requires_grad=True)
-    dice_and_cross_entropy(
-        logits, torch.tensor([1, 0, IGNORE]).reshape(logits.shape), torch.ones(1)
-    ).backward()
-    assert logits.grad.ravel().sign().tolist() == [-1, 1, 0]
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_loss_falls_towards_the_truth_and_ignores_what_is_not_scored(name):
+    truth = torch.zeros(1, 1, 8, 8, 8)
+    truth[..., 2:6, 2:6, 2:6] = 1
+    right = 12 * truth - 6
+    truth[..., 0, 0, 0] = IGNORE
+    wrong = right.roll(2, -1).requires_grad_()
+    losses = [loss_of([name], logits, truth, torch.ones(1)) for logits in (right, wrong)]
+    losses[1].backward()
+    assert losses[0] < losses[1] / 10
+    assert (wrong.grad[..., 0, 0, 0], wrong.grad.abs().sum() > 0) == (0, True)
+
+
+def test_a_boundary_lies_on_both_sides_of_an_edge():
+    targets = torch.tensor([IGNORE, 0, 0, 1, 1, 1, 0]).reshape(1, 1, 1, 1, -1).expand(1, 1, 2, 2, 7)
+    assert boundary_of(targets)[0, 0, 0, 0].tolist() == [IGNORE, 0, 1, 1, 0, 1, 1]
 
 
 def bar(start, stop):

@@ -14,8 +14,14 @@ from dicomnode.sdk.volume import Mask, Volume
 
 # Set aside from the published training split, for choosing checkpoints and thresholds.
 _VALIDATION = {"lits_007", "lits_034", "lits_037", "lits_040", "btcv_04", "btcv_13", "btcv_22"}
-_LABELS = {
+_LUNG_VALIDATION = {
+    f"lidc_{number:04}"
+    for number in (28, 15, 27, 40, 47, 55, 61, 69, 81, 114, 194, 228, 272, 311, 464, 530)
+}
+_LABELS: dict[str, dict[str, tuple[int, ...]]] = {
     "liver_ct": {"liver": (1, 2), "lesion": (2,)},
+    "lung_ct": {"nodule": (1,), "doubtful": (2,)},
+    "nodule_patches": {"nodule": (1,), "doubtful": (2,)},
     "organs_ct": {
         "liver": (6,),
         "spleen": (1,),
@@ -34,8 +40,7 @@ _LIVER_FREE = {
     "aorta_ct": [(0.0, 0.35)],
     "neck_to_thigh": [(0.0, 0.33), (0.75, 1.0)],
 }
-LIVER_COLLECTIONS = tuple(_LABELS)
-OTHER_COLLECTIONS = ("limb_ct", "lung_ct", "aorta_ct")
+LIVER_COLLECTIONS = ("liver_ct", "organs_ct")
 LIVER_WINDOW_HU = (-40.0, 160.0)
 """What `liver_ct` was clipped to, and therefore all that the liver networks may see."""
 
@@ -75,20 +80,24 @@ class Scan:
 
 def scans(data: Path, split: Split, *collections: str) -> list[Scan]:
     """The cases of one split."""
+    return [
+        scan
+        for scan in _listed(data, "test" if split == "test" else "train", collections)
+        if (scan.folder.name in _VALIDATION | _LUNG_VALIDATION) == (split == "validation")
+    ]
+
+
+def other_body_parts(data: Path) -> list[Scan]:
+    """Training scans that have stretches without liver."""
+    return _listed(data, "train", ("limb_ct", "lung_ct", "aorta_ct"))
+
+
+def _listed(data: Path, published: str, collections: tuple[str, ...]) -> list[Scan]:
     try:
         splits = json.loads((data / "splits.json").read_bytes())
-        listed = [
-            (collection, name)
-            for collection in collections
-            for name in splits[collection]["test" if split == "test" else "train"]
-        ]
+        return [Scan(data / one / name) for one in collections for name in splits[one][published]]
     except (OSError, KeyError, ValueError) as error:
         raise UsageError(
             f"{data} needs a splits.json that lists train and test cases of "
             f"{', '.join(collections)} ({error})."
         ) from error
-    return [
-        Scan(data / collection / name)
-        for collection, name in listed
-        if (name in _VALIDATION) == (split == "validation")
-    ]

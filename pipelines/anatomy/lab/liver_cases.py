@@ -13,7 +13,7 @@ from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk.grid import Array, Grid
-from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, OTHER_COLLECTIONS, Scan, scans
+from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, Scan, other_body_parts, scans
 from pipelines.anatomy.lab.tumours import plant
 
 
@@ -78,9 +78,7 @@ class CoarseCases:
         self._spec = spec
         self._livers = [prepare(scan, spec) for scan in scans(data, "train", *LIVER_COLLECTIONS)]
         self._others = [
-            part
-            for scan in scans(data, "train", *OTHER_COLLECTIONS)
-            for part in _liver_free_parts(scan, spec)
+            part for scan in other_body_parts(data) for part in _liver_free_parts(scan, spec)
         ]
         self._validation = [
             (scan.image(), scan.masks()["liver"])

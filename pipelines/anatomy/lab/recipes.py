@@ -2,11 +2,12 @@
 
 from dicomnode.learning.folder import Spec
 from dicomnode.learning.training import Recipe
-from pipelines.anatomy import MODELS
+from pipelines.anatomy import MODELS, chest
 from pipelines.anatomy.couinaud import GRID_STEP_MM, NUMERALS
 from pipelines.anatomy.lab.couinaud_cases import CouinaudCases
 from pipelines.anatomy.lab.datasets import LIVER_WINDOW_HU
 from pipelines.anatomy.lab.liver_cases import CoarseCases
+from pipelines.anatomy.lab.lung_cases import LungCases
 from pipelines.anatomy.lab.outline_cases import OutlineCases
 
 LIVER_COARSE = Recipe(
@@ -69,4 +70,26 @@ COUINAUD = Recipe(
     batch_size=2,
     learning_rate=6e-3,
     output_weights=(0.125,) * 8,
+)
+
+LUNGS = Recipe(
+    presets={
+        "compact": Spec(
+            version="1.0",
+            evidence="simulated",
+            architecture="unet",
+            arguments={"widths": [8, 24, 48, 64, 96]},
+            inputs=chest.CHANNELS,
+            outputs=("right", "left", "upper", "lower", "mass"),
+            spacing_mm=(5.0, 5.0, 5.0),
+            window=chest.WINDOW_HU,
+        )
+    },
+    cases=LungCases,
+    card=MODELS / "lungs" / "card.md",
+    steps=4000,
+    batch_size=2,
+    learning_rate=6e-3,
+    output_weights=(0.5, 0.5, 0.15, 0.15, 0.4),
+    validations=3,
 )

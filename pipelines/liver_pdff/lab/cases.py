@@ -13,7 +13,7 @@ from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Array, Grid, Mask, Volume
-from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, OTHER_COLLECTIONS, scans
+from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, other_body_parts, scans
 from pipelines.liver_pdff.lab.body import Body, body_of, labelled_body
 from pipelines.liver_pdff.lab.scanner import Scanner, image_set, swapped
 from pipelines.liver_pdff.lab.tissue import Patient, Tissue, field, tissue_of
@@ -44,7 +44,7 @@ class DixonCases:
         )
         self._others = [
             coarse(*body_of(ct, bounds, {}))
-            for scan in scans(data, "train", *OTHER_COLLECTIONS)
+            for scan in other_body_parts(data)
             for ct in [scan.image()]
             for bounds in scan.liver_free_bounds(ct.grid)
         ]

@@ -17,22 +17,16 @@ def agreement(tables: Tables) -> list[Picture]:
         return []
     five, nine = np.array(pairs).T
     sheet = Sheet(f"Five ROIs against nine: {len(pairs)} of {len(rows)} simulated scans", 640)
-    left, right = (
-        sheet.figure.add_axes((x, 0.15, 0.4, 0.7), facecolor="0.1") for x in (0.07, 0.57)
-    )
+    left, right = (sheet.chart((x, 0.15, 0.4, 0.7)) for x in (0.07, 0.57))
     bias, reach = (five - nine).mean(), 1.96 * (five - nine).std(ddof=1)
     left.scatter((five + nine) / 2, five - nine, color="orange")
     for level in (bias - reach, bias, bias + reach):
         left.axhline(level, color="white", linestyle="-" if level == bias else "--")
     left.set(xlabel="Mean of the two (PDFF, %)", ylabel="Five less nine (points)")
-    left.set_title(f"Bias {bias:z.2f}, limits {bias - reach:z.2f} to {bias + reach:z.2f}")
+    left.title.set_text(f"Bias {bias:z.2f}, limits {bias - reach:z.2f} to {bias + reach:z.2f}")
     slope, intercept = np.polyfit(nine, five, 1)
     right.scatter(nine, five, color="orange")
     right.axline((0, intercept), slope=slope, color="white")
     right.set(xlabel="Nine ROIs (PDFF, %)", ylabel="Five ROIs (PDFF, %)")
-    right.set_title(f"r = {np.corrcoef(nine, five)[0, 1]:.3f}, slope {slope:.3f}")
-    for axes in (left, right):
-        axes.tick_params(colors="white")
-        for text in (axes.title, axes.xaxis.label, axes.yaxis.label):
-            text.set_color("white")
+    right.title.set_text(f"r = {np.corrcoef(nine, five)[0, 1]:.3f}, slope {slope:.3f}")
     return [sheet.picture()]

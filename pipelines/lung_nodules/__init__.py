@@ -1,0 +1,1 @@
+"""Lung nodules on CT and MR."""

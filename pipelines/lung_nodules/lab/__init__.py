@@ -1,0 +1,20 @@
+"""Training and scoring for `lung_nodules`."""
+
+from dicomnode.learning.lab import Lab
+from pipelines.anatomy.lab.recipes import LUNGS
+from pipelines.lung_nodules.lab import recipes
+from pipelines.lung_nodules.lab.plots import froc
+from pipelines.lung_nodules.lab.scoring import evaluate
+
+LAB = Lab(
+    recipes={
+        "lungs": LUNGS,
+        "ct_candidates": recipes.CT_CANDIDATES,
+        "mr_candidates": recipes.MR_CANDIDATES,
+        "nodule_classifier": recipes.CLASSIFIER,
+        "nodule_outline": recipes.OUTLINE,
+        "plain_unet": recipes.PLAIN_OUTLINE,
+    },
+    evaluate=evaluate,
+    plots=froc,
+)
