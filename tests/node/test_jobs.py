@@ -111,6 +111,9 @@ def test_an_open_transfer_or_a_sender_that_starts_again_keeps_the_result_back(si
             until(is_waiting)
             assert outlasts_the_quiet(is_waiting)
             send_the_rest = send_most_of(second, paths[6])
+            header_bytes = paths[6].read_bytes().index(b"\xe0\x7f\x10\x00") + 200
+            incoming = site.data / "spool" / "incoming"
+            until(lambda: any(file.stat().st_size > header_bytes for file in incoming.iterdir()))
         assert outlasts_the_quiet(is_waiting)
         send_the_rest()
     with associated(site) as third:

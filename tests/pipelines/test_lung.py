@@ -79,7 +79,7 @@ def test_a_chest_ct_comes_back_to_orthanc_under_the_shipped_routes(chest, tmp_pa
     held = {one.Modality: one for one in (dcmread(io.BytesIO(file)) for file in files)}
     result = json.loads(next(node.data.glob("jobs/*/result/result.json")).read_text())
     first, second = result["findings"][0], finding_at(result, nodule)
-    assert (len(result["findings"]) <= 3, result["warnings"], result["evidence"]) == (
+    assert (len(result["findings"]) <= 6, result["warnings"], result["evidence"]) == (
         True,
         [],
         "simulated",

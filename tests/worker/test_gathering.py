@@ -247,4 +247,4 @@ def test_a_wrong_route_is_named(tmp_path, line, error):
     file = tmp_path / "ae_config.toml"
     file.write_text(f'[[routes]]\npipeline = "liver_pdff"\n{line}\n')
     with pytest.raises(UsageError, match=error):
-        Router(load_config(file), file)
+        Router(load_config(file).routes, file)
