@@ -9,7 +9,7 @@ import numpy as np
 
 from dicomnode.imaging.stacks import Stack
 from dicomnode.rules import Rule
-from dicomnode.sdk.grid import Grid
+from dicomnode.sdk.grid import Grid, is_at_most
 from dicomnode.sdk.pipeline import Input, Match
 
 _NOT_HU = re.compile("mg|ug|%|z_?eff|^ed", re.IGNORECASE)
@@ -35,8 +35,8 @@ def objection(wanted: Input, stack: Stack, named: bool = False) -> str | None:
 
 def grid_objection(wanted: Input, grid: Grid, thickness_mm: float = 0.0) -> str | None:
     """Why an input can't take a volume of this shape."""
-    slice_mm = max(float(grid.slab_mm.max()), *grid.spacing_mm, thickness_mm)
-    if wanted.max_slice_mm is not None and slice_mm > wanted.max_slice_mm * 1.02:
+    slice_mm = max(grid.coarsest_mm, thickness_mm)
+    if wanted.max_slice_mm is not None and not is_at_most(slice_mm, wanted.max_slice_mm):
         return (
             f"The slices are {slice_mm:.3g} mm thick or apart. "
             f"Send a reconstruction of {wanted.max_slice_mm:g} mm or thinner."

@@ -21,6 +21,11 @@ def triple(values: ArrayLike) -> Triple:
     return first, second, third
 
 
+def is_at_most(slice_mm: float, limit_mm: float) -> bool:
+    """Whether slices keep to a limit, allowing for the rounding in headers."""
+    return slice_mm <= limit_mm * 1.02
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Parallel slices in LPS millimetres. Arrays on it are indexed (slice, row, column).
@@ -75,6 +80,11 @@ class Grid:
         """The depth of tissue that each slice stands for: half way to each neighbour."""
         share = np.gradient(self.slice_offsets) if self.shape[0] > 1 else np.ones(1)
         return np.asarray(share * self.spacing_mm[0])
+
+    @property
+    def coarsest_mm(self) -> float:
+        """The longest side of any voxel."""
+        return max(float(self.slab_mm.max()), *self.spacing_mm)
 
     @property
     def pixel_area_mm2(self) -> float:

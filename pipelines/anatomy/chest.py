@@ -44,7 +44,7 @@ class Chest:
         """The coarsest of the slices' thickness, their distance and their pixels."""
         grid, stated = self.volume.grid, self.volume.acquisition.get("SliceThickness")
         thickness = stated if isinstance(stated, int | float) else 0.0
-        return max(float(grid.slab_mm.max()), *grid.spacing_mm[1:], thickness)
+        return max(grid.coarsest_mm, thickness)
 
     @cached_property
     def _level(self) -> float:

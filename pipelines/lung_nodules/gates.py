@@ -3,6 +3,7 @@
 import numpy as np
 
 from dicomnode.sdk import Array, Refusal
+from dicomnode.sdk.grid import is_at_most
 from pipelines.anatomy import checks
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lungs import Lungs
@@ -24,7 +25,7 @@ def check_scan(chest: Chest) -> None:
         if not chest.volume.frames and _is_shifted_ct(chest.volume.array[:, ::4, ::4]):
             raise Refusal("This looks like CT whose values are not in HU. Save it in HU.")
         return
-    if chest.slice_mm > _THICKEST_CT_MM * 1.02:
+    if not is_at_most(chest.slice_mm, _THICKEST_CT_MM):
         raise Refusal(
             f"The slices are {chest.slice_mm:.3g} mm thick or apart. Send a reconstruction of "
             f"{_THICKEST_CT_MM:g} mm or thinner, best {_THIN_CT_MM:g} mm or thinner."
@@ -80,9 +81,10 @@ def _around(lungs: Lungs) -> Array:
 
 def smallest_mm(chest: Chest) -> float:
     """The smallest nodule that is searched for. Through thick slices it must fill two."""
-    if not chest.is_ct:
-        return _LEAST_MR_MM if chest.slice_mm <= _USUAL_MR_MM * 1.02 else round(2 * chest.slice_mm)
-    return _LEAST_CT_MM if chest.slice_mm <= _THIN_CT_MM * 1.02 else round(2 * chest.slice_mm)
+    least_mm, up_to_mm = (
+        (_LEAST_CT_MM, _THIN_CT_MM) if chest.is_ct else (_LEAST_MR_MM, _USUAL_MR_MM)
+    )
+    return least_mm if is_at_most(chest.slice_mm, up_to_mm) else round(2 * chest.slice_mm)
 
 
 def coverage_warning(lungs: Lungs) -> str | None:

@@ -15,6 +15,7 @@ from dicomnode.sdk import (
     attenuation_of,
     codes,
 )
+from dicomnode.sdk.grid import is_at_most
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lobes import lobe_of
 from pipelines.anatomy.lungs import Lungs
@@ -97,7 +98,7 @@ def image_number_of(scan: Volume, nodule: Finding) -> list[Measurement]:
 
 def is_thin(chest: Chest) -> bool:
     """Whether the slices are `THIN_MM` or less."""
-    return chest.slice_mm <= THIN_MM * 1.02
+    return is_at_most(chest.slice_mm, THIN_MM)
 
 
 def appearance_of(
