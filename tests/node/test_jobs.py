@@ -8,7 +8,15 @@ import psutil
 from pydicom import dcmread, uid
 
 from dicomnode.sdk import Grid, Volume
-from tests.support.programs import Node, modalities, stored, storescp, until, validator_errors
+from tests.support.programs import (
+    Node,
+    modalities,
+    sizes,
+    stored,
+    storescp,
+    until,
+    validator_errors,
+)
 from tests.support.scans import encode, ids_of, lopsided, series, upright
 from tests.support.wire import associated, send_most_of
 
@@ -113,7 +121,7 @@ def test_an_open_transfer_or_a_sender_that_starts_again_keeps_the_result_back(si
             send_the_rest = send_most_of(second, paths[6])
             header_bytes = paths[6].read_bytes().index(b"\xe0\x7f\x10\x00") + 200
             incoming = site.data / "spool" / "incoming"
-            until(lambda: any(file.stat().st_size > header_bytes for file in incoming.iterdir()))
+            until(lambda: max(sizes(incoming), default=0) > header_bytes)
         assert outlasts_the_quiet(is_waiting)
         send_the_rest()
     with associated(site) as third:

@@ -15,7 +15,7 @@ from dicomnode.errors import UsageError
 from dicomnode.imaging.codecs import SYNTAXES
 from dicomnode.imaging.samples import check_codecs
 from dicomnode.network.admission import is_storable
-from tests.support.programs import Node, background, echo, tool, until
+from tests.support.programs import Node, background, echo, sizes, stats, tool, until
 from tests.support.scans import edit, encode, series
 from tests.support.wire import associated, is_accepted_as, send_most_of, status_of
 
@@ -220,7 +220,7 @@ def test_short_pixel_data_is_kept_with_a_warning_and_a_leading_zero_passes(node,
 def test_a_transfer_that_is_cut_off_or_stalls_is_dropped(node, tmp_path, calling):
     with associated(node, calling=calling) as association:
         send_most_of(association, series(tmp_path)[0])
-        until(lambda: any(p.stat().st_size for p in (node.data / "spool" / "incoming").iterdir()))
+        until(lambda: max(sizes(node.data / "spool" / "incoming"), default=0))
         if calling == "SCANNER":
             association.dul.socket.socket.shutdown(socket.SHUT_RDWR)
         assert has_logged(node, f"Dropped {calling!r} at 127.0.0.1: it ")
@@ -257,6 +257,8 @@ def test_a_large_object_never_lies_in_memory(node, tmp_path):
 
 
 def test_the_data_folder_is_private_and_has_one_node(node):
-    assert [p for p in (node.data, *node.data.rglob("*")) if p.stat().st_mode & 0o077] == []
+    modes = {path: found.st_mode for path, found in stats(node.data).items()}
+    assert len(modes) > 3
+    assert [path for path, mode in modes.items() if mode & 0o077] == []
     second = node.command("serve")
     assert (second.returncode, "Another node" in second.stderr) == (2, True)

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 
 import psutil
 import pytest
@@ -64,6 +65,20 @@ def until(condition, seconds=120, pause=0.05):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(pause)
     return value
+
+
+def stats(folder):
+    """What stat says of a folder and all in it, while a running node makes and removes files."""
+    found = {folder: folder.stat()}
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            with suppress(FileNotFoundError):
+                found[Path(parent, name)] = Path(parent, name).stat()
+    return found
+
+
+def sizes(folder):
+    return [found.st_size for found in stats(folder).values() if S_ISREG(found.st_mode)]
 
 
 def has_ended(process):
