@@ -26,6 +26,7 @@ bench: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.retrieve $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.query
+	$(BIN)/python -m benchmarks.console $(if $(INPUT),"$$INPUT")
 
 conformance: .venv/.installed
 	$(BIN)/python -m tools.conformance
@@ -37,12 +38,13 @@ soak: .venv/.installed-dev tools
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:
 	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ] \
-	  || [ ! -x /usr/bin/strace ] || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
+	  || [ ! -x /usr/bin/strace ] || [ ! -x /usr/bin/chromium ] \
+	  || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
 	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
 	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
 	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc orthanc-dicomweb \
-	    strace; } >/dev/null \
-	  || echo "dcmtk, dicom3tools, Orthanc and strace could not be installed, so their tests will skip."; \
+	    strace chromium fonts-liberation; } >/dev/null \
+	  || echo "dcmtk, dicom3tools, Orthanc, strace or Chromium could not be installed, so tests will skip."; \
 	fi
 
 $(BIN)/pip:

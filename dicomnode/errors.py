@@ -7,3 +7,7 @@ class Refusal(Exception):
 
 class UsageError(Exception):
     """A command, option, configuration or model folder is wrong. The message says how to fix it."""
+
+
+class Missing(UsageError):
+    """What was asked for by its number or name does not exist."""

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from dicomnode import DISCLAIMER
-from dicomnode.cli import demo, fetch, inspect, jobs, lab, node, run
+from dicomnode.cli import demo, fetch, inspect, jobs, lab, node, run, users
 from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.quiet import silence_libraries
@@ -27,8 +27,11 @@ for _command in (
     jobs.jobs,
     jobs.retry,
     jobs.release,
+    jobs.drop,
     jobs.withdraw,
     jobs.audit,
+    jobs.export,
+    users.user,
     lab.train,
     lab.evaluate,
 ):

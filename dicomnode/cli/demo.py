@@ -1,12 +1,14 @@
 """`dicomnode demo`"""
 
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +23,9 @@ _CONFIG = """\
 port = {node_port}
 quiet_seconds = 3
 gather_seconds = 3
+
+[web]
+port = {web_port}
 
 [peers.scanner]
 ae_title = "SCANNER"
@@ -45,14 +50,14 @@ def demo(
     out: Annotated[Path, typer.Option(help="Each demo gets a new folder in here.")] = Path(
         "demo-output"
     ),
+    stay: Annotated[
+        bool | None,
+        typer.Option(help="Keep the console open until Ctrl-C. By default, if in a terminal."),
+    ] = None,
 ) -> None:
-    """Start a node and a small PACS, send a liver CT, and show what comes back."""
-    from dicomnode.config import Peer, load_config
-    from dicomnode.network.entity import Entity
-    from dicomnode.network.sender import send
-    from dicomnode.worker.job import RESULT, read_result
+    """Start a node, its console and a small PACS, send a liver CT, and show what comes back."""
+    from dicomnode.web.process import running_console
     from dicomnode.workflow.node import running_node
-    from dicomnode.workflow.status import list_jobs, nothing_left
 
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -62,24 +67,48 @@ def demo(
             f"Can't write to {out}: {error.strerror}. Choose another folder with --out."
         ) from None
     files = _study(scans, folder)
-    node_port, pacs_port = _free_ports(2)
-    file = folder / "ae_config.toml"
-    file.write_text(
-        _CONFIG.format(host=_LOOPBACK, node_port=node_port, pacs_port=pacs_port, pipeline=_PIPELINE)
-    )
-    config = load_config(file)
-    with _pacs(folder / "pacs", pacs_port), running_node(config, file):
-        say(f"Node on port {node_port}, PACS on port {pacs_port}. Sending {len(files)} images.")
-        node = Peer(ae_title=config.node.ae_title, host=_LOOPBACK, port=node_port)
-        for answer, _ in zip(
-            send(Entity("SCANNER"), node, files), watched(files, "Sending"), strict=False
-        ):
-            if answer.verdict != "stored":
-                raise Refusal(
-                    f"The node {answer.note}. See what `dicomnode inspect` says of the files."
-                )
-        _wait("Analysing and delivering", lambda: nothing_left(config.node.data_dir))
-    jobs = [job for job in list_jobs(config.node.data_dir) if job["state"] != "superseded"]
+    ports = dict(zip(("node_port", "pacs_port", "web_port"), _free_ports(3), strict=True))
+    file, invitations = folder / "ae_config.toml", list[str]()
+    file.write_text(_CONFIG.format(host=_LOOPBACK, pipeline=_PIPELINE, **ports))
+    with (
+        _pacs(folder / "pacs", ports["pacs_port"]),
+        running_node(file) as config,
+        running_console(config, file, invitations.append),
+    ):
+        say(f"Node on port {ports['node_port']}, PACS on port {ports['pacs_port']}.")
+        _send(files, config.node.ae_title, config.node.port)
+        is_delivered = _show(config.node.data_dir, folder / "pacs" / "stored")
+        if sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay:
+            say(f"\n{invitations[0]}\nCtrl-C ends the demo.")
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
+        else:
+            say(f"To see this in the console: dicomnode serve --config {file}")
+    raise typer.Exit(0 if is_delivered else REFUSED)
+
+
+def _send(files: list[Path], title: str, port: int) -> None:
+    from dicomnode.config import Peer
+    from dicomnode.network.entity import Entity
+    from dicomnode.network.sender import send
+
+    say(f"Sending {len(files)} images.")
+    answers = send(Entity("SCANNER"), Peer(ae_title=title, host=_LOOPBACK, port=port), files)
+    for answer, _ in zip(answers, watched(files, "Sending"), strict=False):
+        if answer.verdict != "stored":
+            raise Refusal(
+                f"The node {answer.note}. See what `dicomnode inspect` says of the files."
+            )
+
+
+def _show(data_dir: Path, stored: Path) -> bool:
+    """Wait for the results and print them. True if any was delivered."""
+    from dicomnode.worker.job import RESULT, read_result
+    from dicomnode.workflow.status import list_jobs, nothing_left
+
+    _wait("Analysing and delivering", lambda: nothing_left(data_dir))
+    jobs = [job for job in list_jobs(data_dir) if job["state"] != "superseded"]
     for job in jobs:
         results = Path(job["folder"], RESULT)
         if job["state"] == "failed":
@@ -88,9 +117,8 @@ def demo(
             say(f"Held: {job['reason']}")
             continue
         print_result(read_result(results), results)
-    stored = folder / "pacs" / "stored"
     say(f"The PACS now holds {len(list(stored.iterdir()))} objects, in {stored}")
-    raise typer.Exit(0 if any(job["state"] == "delivered" for job in jobs) else REFUSED)
+    return any(job["state"] == "delivered" for job in jobs)
 
 
 def _study(scans: Path | None, folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.run import make_folder, option_of
+from dicomnode.cli.run import make_folder
 from dicomnode.cli.terminal import (
     DEFAULT_CONFIG,
     REFUSED,
@@ -177,11 +177,12 @@ def _router(
     config: Config, file: Path, pipeline: str | None, options: Several, receivers: list[str]
 ) -> Router:
     from dicomnode.config import Route
+    from dicomnode.worker.discovery import options_in
     from dicomnode.workflow.fetch.fetching import research_routes
     from dicomnode.workflow.routing import Router
 
     if pipeline is not None:
-        settings = dict(map(option_of, options or []))
+        settings = options_in(options or [])
         return Router([Route(pipeline=pipeline, options=settings, refusal_picture=False)], None)
     if options:
         raise UsageError("--option needs --pipeline.")

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -27,13 +27,13 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    from dicomnode.config import load_config
     from dicomnode.logs import start_node_log
+    from dicomnode.web.process import running_console
     from dicomnode.workflow.node import running_node
 
     os.umask(0o077)
     start_node_log()
-    with running_node(load_config(config), config):
+    with running_node(config) as settings, running_console(settings, config, say):
         stop.wait()
 
 
@@ -56,28 +56,13 @@ def route(
     for image in found.images:
         image.received.update(CallingAETitle=calling, CalledAETitle=settings.node.ae_title)
     stacks = stacks_of(found.images)
-    verdicts: dict[Any, list[dict[str, Any]]] = {stack: [] for stack in stacks}
-    for plan in router.plans(stacks):
-        for stack, verdict in plan.verdicts.items():
-            refusal = plan.job.refusal if plan.job and stack in plan.taken else None
-            verdicts[stack].append(
-                {
-                    "route": next(
-                        n for n, r in enumerate(settings.routes, start=1) if r is plan.route
-                    ),
-                    "pipeline": plan.route.pipeline,
-                    "taken": stack in plan.taken and not refusal,
-                    "reason": refusal.removeprefix(f"{stack.title}: ") if refusal else verdict,
-                }
-            )
+    verdicts = router.verdicts(stacks, router.plans(stacks))
     if as_json:
-        print_json(
-            [{"series_uid": s.series_uid, "title": s.title, "routes": verdicts[s]} for s in stacks]
-        )
+        print_json(verdicts)
         return
-    for stack in stacks:
-        say(f"{stack.title}, {stack.series_uid}")
-        for one in verdicts[stack]:
+    for series in verdicts:
+        say(f"{series['title']}, {series['series_uid']}")
+        for one in series["routes"]:
             left = "" if one["taken"] else "Not taken. "
             say(f"  route {one['route']} ({one['pipeline']}): {left}{one['reason']}")
     if not (stacks and settings.routes):

@@ -2,10 +2,9 @@
 
 import shutil
 import tempfile
-import tomllib
 import traceback
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -27,11 +26,11 @@ def run(
     ] = None,
 ) -> None:
     """Analyse scans on disk. Routes play no part."""
-    from dicomnode.worker.discovery import declare, load_pipeline
+    from dicomnode.worker.discovery import declare, load_pipeline, options_in
     from dicomnode.worker.job import read_result
     from dicomnode.worker.requests import jobs_for
 
-    options = dict(map(option_of, option or []))
+    options = options_in(option or [])
     _check_free(out)
     declared = declare(pipeline, load_pipeline(pipeline))
     statuses = set()
@@ -64,17 +63,6 @@ def _run_watched(folder: Path, title: str) -> Path:
     with progress() as bars:
         task = bars.add_task(title, total=None)
         return run_job(folder, lambda step: bars.update(task, description=f"{title}: {step}"))
-
-
-def option_of(text: str) -> tuple[str, Any]:
-    """A pipeline's option from `name=value`."""
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"Write --option {text}=VALUE.")
-    try:
-        return name.strip().lower(), tomllib.loads(f"value = {value.lower()}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name.strip().lower(), value
 
 
 def _check_free(out: Path) -> None:

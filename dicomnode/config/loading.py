@@ -14,13 +14,26 @@ from dicomnode.errors import UsageError
 
 def load_config(path: Path) -> Config:
     """Read and check a configuration. Its paths come back absolute."""
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: Path) -> str:
+    """A configuration's text."""
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(tables, context=path.resolve().parent)
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Name a configuration with --config.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_config(text: str, path: Path, base: Mapping[str, Any] = {}) -> Config:
+    """Check the text of the file at `path`. `base` has the tables that the text may leave out."""
+    try:
+        tables = {**base, **tomllib.loads(text)}
+        return Config.model_validate(tables, context=path.resolve().parent)
+    except RecursionError:
+        raise UsageError(f"{path}: Its lists or tables are nested too deeply.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path}: This is not valid TOML: {error}. Text goes in straight quotes, and in "

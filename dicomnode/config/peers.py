@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Discriminator, Tag, field_validator, model_validator
 
+from dicomnode.config.console import is_loopback
 from dicomnode.config.values import (
     AETitle,
     Count,
@@ -118,7 +119,7 @@ class WebPeer(_Remote):
         parts, has_secret = urlsplit(self.url), bool(self.secret_env or self.secret_file)
         if (self.secret_env and self.secret_file) or (self.username and not has_secret):
             raise ValueError("Set one of secret_env and secret_file")
-        is_local = parts.hostname in ("127.0.0.1", "::1", "localhost")
+        is_local = is_loopback(parts.hostname or "")
         if parts.scheme == "http" and (self.tls or (has_secret and not is_local)):
             raise ValueError("Use an https url, which `tls` and a secret need")
         return self

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from dicomnode.config.console import Web, Webhook
 from dicomnode.config.peers import AnyPeer, Peer, WebPeer
 from dicomnode.config.values import (
     AETitle,
@@ -128,6 +129,8 @@ class Config(Table):
     polls: tuple[Poll, ...] = ()
     workers: Workers = Workers()
     retention: Retention = Retention()
+    web: Web | None = None
+    webhook: Webhook | None = None
 
     @property
     def callers(self) -> dict[str, Peer]:
@@ -162,4 +165,6 @@ class Config(Table):
                 raise ValueError(f"peers.{name}.tls: Add a [tls] table with the node's certificate")
         if self.tls and self.tls.port == self.node.port:
             raise ValueError("tls.port: Choose another port than node.port")
+        if self.web and self.web.port in (self.node.port, self.tls and self.tls.port):
+            raise ValueError("web.port: Choose another port than those for DICOM")
         return self

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import dcmread
-from pydicom.encaps import encapsulate, generate_frames
+from pydicom.encaps import encapsulate, generate_frames, get_frame
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from dicomnode.errors import Refusal
@@ -118,6 +118,11 @@ def _readers(instance: Instance, wanted: dict[int, int]) -> list[tuple[int, Call
     unpack = packed if len(instance.frames) == 1 else functools.cache(packed)
 
     def compressed(number: int) -> Array:
+        if len(wanted) == 1 < len(instance.frames) and instance.syntax.is_encapsulated:
+            with instance.path.open("rb") as file:  # a viewer asks for one frame of many
+                file.seek(offset)
+                frame = get_frame(file, number - 1, number_of_frames=len(instance.frames))
+            return decode(encapsulate([frame]))
         return decode(unpack()[number - 1])
 
     read = compressed if instance.syntax.is_encapsulated or instance.syntax.is_deflated else native

@@ -99,15 +99,12 @@ class Listener:
     """Listens from construction until `close`."""
 
     def __init__(self, config: Config, services: Services) -> None:
-        self._config, self._services = config, services
         self._entity = Entity(config.node.ae_title, config.tls)
         # Its own limit counts every connection, so health checks would use it up.
         self._entity.maximum_associations = 4 * _MOST_CONNECTIONS
         self._entity.add_supported_context(VERIFICATION)
-        # pynetdicom carries on if a handler raises, so this stands behind `_admit`.
-        self._entity.require_calling_aet = [peer.ae_title for peer in config.callers.values()]
-        contexts = {"tls.port": tls_context(config.tls, True)} if config.tls else {}
         self._servers: list[_Server] = []
+        self.reconfigure(config, services)
         for key, port in ports_of(config).items():
             try:
                 server = self._entity.make_server(
@@ -120,8 +117,17 @@ class Listener:
                 self.close()
                 raise cannot_listen(config, key, error) from None
             self._servers.append(cast(_Server, server))
-            self._servers[-1].tls = contexts.get(key)
+            self._servers[-1].tls = self._tls if key == "tls.port" else None
             threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def reconfigure(self, config: Config, services: Services) -> None:
+        """For associations from now on, at the same ports. Open ones carry on as they were."""
+        self._tls = tls_context(config.tls, True) if config.tls else None
+        self._config, self._services, self._entity.tls = config, services, config.tls
+        # pynetdicom carries on if a handler raises, so this stands behind `_admit`.
+        self._entity.require_calling_aet = [peer.ae_title for peer in config.callers.values()]
+        for server in self._servers:
+            server.tls = server.tls and self._tls
 
     @property
     def open_associations(self) -> int:

@@ -1,13 +1,14 @@
 """The one place that tells a DIMSE peer from a DICOMweb one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from dicomnode.config import Peer, WebPeer
 from dicomnode.network.archive import Archive
 from dicomnode.network.dimse_archive import DimseArchive
 from dicomnode.network.entity import Entity
-from dicomnode.network.sender import Answer, send
+from dicomnode.network.sender import Answer, probe, send
 
 
 def archive_of(entity: Entity, peer: Peer | WebPeer) -> Archive:
@@ -31,3 +32,14 @@ def deliver(
     from dicomnode.network.web import WebArchive
 
     return WebArchive(entity, peer).send(paths, may_send)
+
+
+def echo(entity: Entity, peer: Peer | WebPeer) -> None:
+    """C-ECHO, or one DICOMweb search. Raises `Unreachable`."""
+    if isinstance(peer, Peer):
+        probe(entity, peer, [])
+        return
+    from dicomnode.network.web import WebArchive
+
+    with closing(WebArchive(entity, peer)) as archive:
+        archive.probe()

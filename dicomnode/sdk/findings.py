@@ -31,6 +31,13 @@ class Kind:
     category: Code = codes.ORGAN
     colour: Colour = (255, 200, 60)
     site: Code | None = None
+    optional: bool = False
+    """`report` can do without any finding of this kind, as it must for an abnormality."""
+
+    @property
+    def may_be_dropped(self) -> bool:
+        """Whether a reviewer may leave such a finding out of a result."""
+        return self.optional or self.category == codes.ABNORMALITY
 
 
 @dataclass(frozen=True)

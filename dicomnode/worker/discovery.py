@@ -1,6 +1,7 @@
 """Finds pipelines by entry point, and describes them as plain data."""
 
 import json
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -59,6 +60,25 @@ def _checked(name: str, option: Option, value: Any) -> Any:
     if type(value) not in (int, float) or not low <= value <= high:
         raise UsageError(f"Set {name} to a number from {low:g} to {high:g}, not {value!r}.")
     return float(value)
+
+
+def options_in(texts: Iterable[str]) -> dict[str, Any]:
+    """A pipeline's options, each typed as `name=value`."""
+    options = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"Write the option as {text}=VALUE.")
+        try:
+            options[name.strip().lower()] = tomllib.loads(f"value = {value.lower()}")["value"]
+        except tomllib.TOMLDecodeError:
+            options[name.strip().lower()] = value
+    return options
+
+
+def installed_pipelines() -> list[str]:
+    """Their names. None is imported."""
+    return sorted(entry_points(group=_GROUP).names)
 
 
 def load_pipeline(name: str) -> type[Pipeline]:

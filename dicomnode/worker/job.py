@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 from collections.abc import Callable
@@ -12,16 +11,15 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dicomnode.config import Output
+from dicomnode.hashing import digest
 from dicomnode.imaging.files import nifti_ending
 from dicomnode.results.result import Predecessor
 
 RESULT = "result"
 """The folder that a worker adds. It appears whole or not at all."""
-
-
-def digest(value: Any) -> str:
-    """A hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+FINDINGS = "findings"
+"""Within that folder, what `run` gave."""
+EARLIER_FINDINGS = Path("input", FINDINGS)
 
 
 class Source(BaseModel):
@@ -31,6 +29,22 @@ class Source(BaseModel):
     name: str
     uid: str = ""
     frames: tuple[int, ...] = ()
+
+
+class Dropped(BaseModel):
+    """A finding that a reviewer has judged false."""
+
+    place: int
+    """Among the stored findings, from 0."""
+    label: str
+    actor: str
+
+
+class Revision(BaseModel):
+    """In place of `run`: the findings that an earlier job stored, but for some."""
+
+    findings: Path
+    dropped: tuple[Dropped, ...]
 
 
 class Job(BaseModel):
@@ -49,6 +63,7 @@ class Job(BaseModel):
     """Set when the headers alone rule the job out."""
     warnings: tuple[str, ...] = ()
     predecessor: Predecessor | None = None
+    revision: Revision | None = None
 
     @property
     def identity(self) -> str:
@@ -57,7 +72,7 @@ class Job(BaseModel):
             name: [(s.uid or s.name, s.frames) for s in sources]
             for name, sources in self.inputs.items()
         }
-        settings = self.model_dump(exclude={"inputs", "warnings", "predecessor"})
+        settings = self.model_dump(exclude={"inputs", "warnings", "predecessor", "revision"})
         return digest([settings, frames])
 
     @property
@@ -75,6 +90,8 @@ class Job(BaseModel):
                 ending = nifti_ending(source.path.name) or ".dcm"
                 links[source.path] = Path("input", f"{len(links)}{ending}")
                 (folder / links[source.path]).symlink_to((root / source.path).resolve())
+        if self.revision:
+            (folder / EARLIER_FINDINGS).symlink_to((root / self.revision.findings).resolve())
         (folder / "job.json").write_text(
             self._moved(links.__getitem__).model_dump_json(), encoding="utf-8"
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
+from dicomnode.hashing import digest
 from dicomnode.imaging.files import Named
 from dicomnode.imaging.instances import Instance
 from dicomnode.imaging.selection import better_if_whole, choose, is_meant_for, objection
@@ -15,7 +16,7 @@ from dicomnode.rules import Rule
 from dicomnode.sdk import Input
 from dicomnode.worker.discovery import Declaration
 from dicomnode.worker.gathering import best_of, gather, roles_of
-from dicomnode.worker.job import Job, Source, digest
+from dicomnode.worker.job import Job, Source
 
 
 @dataclass(frozen=True)

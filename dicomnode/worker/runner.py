@@ -18,7 +18,9 @@ from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
 from dicomnode.sdk import Case, Input, Model, Pipeline, Report, Volume
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.job import RESULT, Job
+from dicomnode.worker.job import FINDINGS, RESULT, Job
+from dicomnode.worker.revising import kept_findings, note_on
+from dicomnode.worker.view import write_view
 
 _SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
 Step = Callable[[str], None]
@@ -40,6 +42,8 @@ def run_job(
     job = Job.read(folder)
     pipeline = pipeline or load_pipeline(job.pipeline)
     declared = declare(job.pipeline, pipeline)
+    if job.revision and (job.version, job.models) != (declared.version, declared.models):
+        raise UsageError(f"{job.pipeline} has changed since it made these findings. Run it anew.")
     frames = _frames(folder, job)
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
@@ -87,10 +91,13 @@ def _analyse(
         case.warn("The images have been through lossy compression, which can change measurements.")
     grid = case.volume(case.inputs[0]).grid
     analysis = pipeline()
-    write_findings(out / "findings", analysis.run(case), case.warnings)
+    if job.revision:
+        write_findings(out / FINDINGS, *kept_findings(folder, job.revision))
+    else:
+        write_findings(out / FINDINGS, analysis.run(case), case.warnings)
     step("drawing")
     # The second step sees only what was stored, so that it can be repeated without the first.
-    findings, warnings = read_findings(out / "findings")
+    findings, warnings = read_findings(out / FINDINGS)
     case = replace(case, warnings=warnings)
     report = analysis.report(case, findings)
     grids = {f.label: f.mask.grid for f in report.findings if f.mask}
@@ -103,7 +110,11 @@ def _analyse(
             continue
         note = f"MR values of {name!r} are in {_SCALES[case.volume(name).acquisition['Scale']]}."
         report = replace(report, notes=[*report.notes, note])
+    dropped = job.revision.dropped if job.revision else ()
+    report = replace(report, notes=[*note_on(dropped, report.findings), *report.notes])
     step("writing")
+    if stacks:
+        write_view(folder, case.volume(case.inputs[0]), findings, report.findings, dropped)
     write_result(
         out,
         replace(result, report=report, warnings=case.warnings),

@@ -2,29 +2,54 @@
 
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import update
+from sqlalchemy.orm import Session
 
-from dicomnode.errors import Refusal, UsageError
+from dicomnode.errors import Missing, Refusal, UsageError
 from dicomnode.workflow.holds import Hold, Keep
-from dicomnode.workflow.ledger import existing_ledger
+from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.spool import SET_ASIDE
 from dicomnode.workflow.states import audit, dispatch, move, retire, session_of
-from dicomnode.workflow.status import describe
-from dicomnode.workflow.tables import NOTE, InstanceRow, JobRow, OutboxRow, SightingRow
+from dicomnode.workflow.status import describe, version_of
+from dicomnode.workflow.tables import (
+    NOTE,
+    RELEASED,
+    InstanceRow,
+    JobRow,
+    OutboxRow,
+    SightingRow,
+    StudyRow,
+)
+
+Action = Callable[[JobRow], JobRow | None]
+"""It gives the job that takes this one's place, if there is one."""
 
 
-def act(data_dir: Path, job_id: int, action: Callable[[JobRow], None]) -> dict[str, Any]:
+def act(ledger: Ledger, job_id: int, action: Action) -> dict[str, Any]:
     """Apply an action in one transaction, and describe the job as it then is."""
-    with existing_ledger(data_dir) as ledger:
-        if ledger:
-            with ledger.transaction() as session:
-                if job := session.get(JobRow, job_id):
-                    action(job)
-                    return describe(job, data_dir)
-    raise UsageError(f"There is no job {job_id}. `dicomnode jobs` lists them.")
+    with ledger.transaction() as session:
+        job = job_in(session, job_id)
+        return describe(action(job) or job, ledger.data_dir)
+
+
+def job_in(session: Session, job_id: int) -> JobRow:
+    """A job by the number that a person gave."""
+    if job := session.get(JobRow, job_id):
+        return job
+    raise Missing(f"There is no job {job_id}. `dicomnode jobs` lists them.")
+
+
+def check_unchanged(job: JobRow, version: str | None) -> None:
+    """A decision holds only for what was in view: `version` is what `describe` gave then."""
+    if job.state != "held":
+        why = f" {job.reason}" if job.state == "superseded" else ""
+        raise UsageError(f"Job {job.id} is {job.state}.{why} Only a held job can be decided on.")
+    if not job.study.planned:
+        raise Refusal(f"More images have just come for job {job.id}. Look at it again in a moment.")
+    if version not in (None, version_of(job)):
+        raise Refusal(f"Job {job.id} has changed since you looked at it. Look at it again.")
 
 
 def retry(job: JobRow, actor: str) -> None:
@@ -34,11 +59,11 @@ def retry(job: JobRow, actor: str) -> None:
     elif job.has_crashed:  # it was planning that failed, or a poll's retrieve
         sightings = update(SightingRow).filter_by(study_uid=job.study_uid)
         session_of(job).execute(sightings.values(failures=0, next_try_at=0))
-        _plan_again(job)
+        plan_again(job.study)
     elif job.state in ("superseded", "withdrawn"):
         notes = [item for item in job.outbox if item.kind == NOTE]
         _send_again(job, notes, "Its results are not sent again, and it has no rejection note.")
-    elif job.state in ("sending", "delivered", "failed", "refused"):
+    elif job.state in RELEASED:
         done = ("pulled", "stored") if job.state in ("sending", "failed") else ("pulled",)
         items = [item for item in job.outbox if item.state not in done]
         _send_again(job, items, "It has nothing for any peer.")
@@ -48,12 +73,9 @@ def retry(job: JobRow, actor: str) -> None:
     audit(job, "retried", actor=actor)
 
 
-def release(job: JobRow, actor: str, keep: Keep = "last") -> None:
+def release(job: JobRow, actor: str, keep: Keep = "last", version: str | None = None) -> None:
     """Let a held result leave, or a held job run."""
-    if job.state != "held":
-        raise UsageError(f"Job {job.id} is {job.state}. Only a held job can be released.")
-    if not job.study.planned:
-        raise Refusal(f"More images have just come for job {job.id}. Look at it again in a moment.")
+    check_unchanged(job, version)
     if job.outcome:
         audit(job, "released", actor=actor)
         dispatch(job, actor)
@@ -67,7 +89,13 @@ def release(job: JobRow, actor: str, keep: Keep = "last") -> None:
     audit(job, "released", f"The {keep} version counts." if losers else None, actor)
     job.study.accepted = [*job.study.accepted, *hold.keys]
     move(job, "waiting", "It was released, and is planned again.", actor)
-    _plan_again(job)
+    plan_again(job.study)
+
+
+def reject(job: JobRow, actor: str, version: str | None = None) -> None:
+    """End a held job, and no other."""
+    check_unchanged(job, version)
+    withdraw(job, actor)
 
 
 def withdraw(job: JobRow, actor: str) -> None:
@@ -78,8 +106,9 @@ def withdraw(job: JobRow, actor: str) -> None:
         retire(job, "withdrawn", f"Withdrawn by {actor}.", actor)
 
 
-def _plan_again(job: JobRow) -> None:
-    job.study.planned, job.study.last_image_at = False, time.time()
+def plan_again(study: StudyRow) -> None:
+    """Have the node plan a study as if an image had come."""
+    study.planned, study.last_image_at = False, time.time()
 
 
 def _send_again(job: JobRow, items: Sequence[OutboxRow], if_none: str) -> None:

@@ -18,6 +18,7 @@ from dicomnode.workflow.tables import (
     LISTED,
     LISTINGS,
     NAME_GROUPS,
+    RELEASED,
     AuditRow,
     InstanceRow,
     JobRow,
@@ -52,7 +53,7 @@ _SAME = {
 _RELEASED = (
     select(JobRow.id)
     .join(StudyRow)
-    .where(JobRow.state.in_(["sending", "delivered", "refused", "failed"]))
+    .where(JobRow.state.in_(RELEASED))
     .where(StudyRow.planned, ~IN_CONFLICT)
 )
 

@@ -20,12 +20,14 @@ from dicomnode.network.dimse_archive import FIND, GET, MOVE, DimseArchive
 from dicomnode.network.entity import Entity
 from dicomnode.network.identifiers import Query
 from dicomnode.network.listener import cannot_listen, ports_of
+from dicomnode.network.remotes import echo
 from dicomnode.network.sender import probe
 from dicomnode.network.tls import tls_context
+from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.worker.children import apart
 from dicomnode.worker.models import load_models
 from dicomnode.workflow.disk import free_gb, has_room, is_in_use
-from dicomnode.workflow.node import check_peers
+from dicomnode.workflow.reloading import check_peers
 from dicomnode.workflow.routing import Router
 
 NOTE_CLASS = uid.KeyObjectSelectionDocumentStorage
@@ -55,6 +57,7 @@ def run_checks(config: Config, file: Path) -> Iterator[Check]:
         "data folder": partial(_data_folder, config),
         "port": partial(_port, config),
         **({"tls": partial(_tls, config)} if config.tls else {}),
+        **({"console": partial(_console, config)} if config.web else {}),
         "codecs": lambda: f"{check_codecs()} transfer syntaxes decode.",
         **{f"pipeline {name}": partial(_models, name) for name in pipelines},
         **{f"peer {name}": partial(_peer, config, name, p) for name, p in config.peers.items()},
@@ -95,6 +98,14 @@ def _port(config: Config) -> str:
         except OSError as error:
             raise cannot_listen(config, key, error) from None
     return " ".join(f"{host}:{port} is free." for port in ports.values())
+
+
+def _console(config: Config) -> str:
+    assert config.web
+    web_context(config.web)
+    if not is_in_use(config.node.data_dir):
+        web_socket(config.web).close()
+    return f"Its address is {config.web.address}."
 
 
 def _tls(config: Config) -> str:
@@ -159,11 +170,8 @@ def _services(config: Config, name: str, peer: Peer) -> dict[str, Sequence[str]]
 
 
 def _web_peer(entity: Entity, name: str, peer: WebPeer) -> str:
-    from dicomnode.network.web import WebArchive
-
     try:
-        with closing(WebArchive(entity, peer)) as archive:
-            archive.probe()
+        echo(entity, peer)
     except Unreachable as error:
         raise UsageError(f"{peer.url} {error}. Check that it runs, and peers.{name}.") from None
     return f"{peer.url} answers QIDO-RS."

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from dicomnode.hashing import digest
 from dicomnode.network.archive import Archive
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import Series, series_rows
-from dicomnode.worker.job import digest
 from dicomnode.workflow.claims import Claims, delete_stale
 from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger

@@ -20,7 +20,7 @@ from dicomnode.workflow.retrieval import differences
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.states import WAITING
-from dicomnode.workflow.tables import LISTINGS, InstanceRow, JobRow
+from dicomnode.workflow.tables import LISTINGS, InstanceRow, JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 _MOST_REFETCHES = 2
@@ -56,14 +56,15 @@ class Confirmer:
 
     def word_on(self, job: JobRow) -> Word | None:
         """None until the peers have been asked since the study's last image."""
-        if job.is_draft or not self._archives:
+        if job.is_draft or job.study.origin or not self._archives:
             return Word()
         return self._words.get((job.id, job.study.last_heard_at), (None,))[0]
 
     def sweep(self) -> None:
         """Ask about each finished job whose study is quiet, and again while it waits."""
         with self._ledger.reading() as session:
-            jobs = {(j.id, j.study.last_heard_at): j for j in session.scalars(WAITING) if j.outcome}
+            live = session.scalars(WAITING.where(StudyRow.origin.is_(None)))
+            jobs = {(job.id, job.study.last_heard_at): job for job in live if job.outcome}
         self._words = {key: word for key, word in self._words.items() if key in jobs}
         self._refetches = Counter({number: self._refetches[number] for number, _ in jobs})
         quiet_seconds, silent = self._node.quiet_seconds, dict[str, Unreachable]()

@@ -15,7 +15,7 @@ from dicomnode.workflow.disk import flush, free_gb
 from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.listing import list_results
 from dicomnode.workflow.outbox import entries_for
-from dicomnode.workflow.states import move
+from dicomnode.workflow.states import audit, move
 from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Executor:
             log.error("Job %d: %s", self._job_id, failure.reason, extra=fields)
             self._end(lambda row: move(row, "failed", failure.reason))
             return
-        for path in (*(root / results).rglob("*"), root / results, folder, folder.parent, root):
+        for path in (*folder.rglob("*"), folder, folder.parent, root):
             flush(path)
         result = read_result(root / results)
         files = [results / name for name in result["objects"]]
@@ -99,7 +99,10 @@ class Executor:
             """The objects enter the outbox in the transaction that ends the job, and so once."""
             row.outcome, row.refusal = result["status"], result["reason"]
             row.outbox = entries_for(root, files, row.send_to)
-            list_results(row, root, files)
+            row.findings = result["findings"]
+            if not row.study.origin:
+                list_results(row, root, files)
+            audit(row, "analysed", row.refusal)
             move(row, "waiting", row.refusal)
 
         self._end(finish)

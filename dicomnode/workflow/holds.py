@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from dicomnode.hashing import digest
 from dicomnode.imaging.files import content_of
 from dicomnode.imaging.instances import Instance
-from dicomnode.worker.job import digest
 
 Keep = Literal["first", "last"]
 _MIXED = "Correct the images where they came from, and send the whole series again."
@@ -129,5 +129,5 @@ def _advice(choices: Sequence[Keep], has_versions: bool) -> str:
         return f"One series has images of both. {_MIXED}"
     if not has_versions:
         return "Check the study, then release or withdraw this job."
-    options = " or ".join(f"--keep {keep}" for keep in choices)
+    options = " or ".join(f"the {keep} (--keep {keep})" for keep in choices)
     return f"Check which version is right, then release this job with {options}."

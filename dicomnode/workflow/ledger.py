@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy import URL, Connection, Executable, create_engine, event, inspect
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
@@ -65,6 +65,11 @@ class Ledger:
             session.flush()
         for call in session.info.get(AFTER_COMMIT, ()):
             call()
+
+    def write_once(self, statement: Executable) -> None:
+        """A transaction of one statement, which holds other writers up for no line of Python."""
+        with self.engine.begin() as connection:
+            connection.execute(statement)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import insert
 
+from dicomnode.hashing import digest
 from dicomnode.imaging.files import why_skipped
 from dicomnode.imaging.instances import Instance, read_instance
-from dicomnode.worker.job import digest
 from dicomnode.workflow.states import session_of
 from dicomnode.workflow.tables import LISTED, LISTINGS, NAME_GROUPS, InstanceRow, JobRow
 

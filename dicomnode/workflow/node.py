@@ -2,23 +2,21 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
-from apscheduler.executors.pool import ThreadPoolExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
-
-from dicomnode.config import Config, Peer, WebPeer
-from dicomnode.errors import UsageError
+from dicomnode.config import Config, Peer, parse_config, read_config
 from dicomnode.imaging.samples import check_codecs
-from dicomnode.logs import log_fault
 from dicomnode.network.entity import Entity
 from dicomnode.network.listener import Listener, ports_of
 from dicomnode.network.remotes import archive_of
 from dicomnode.network.services import Services
 from dicomnode.worker.local import LocalWorker
+from dicomnode.workflow.alerts import Alerter
+from dicomnode.workflow.bringing import Bringer
 from dicomnode.workflow.catalogue import LedgerCatalogue
 from dicomnode.workflow.claims import Claims
 from dicomnode.workflow.collecting import Collector
@@ -31,32 +29,24 @@ from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger, explained
 from dicomnode.workflow.polling import Poller
 from dicomnode.workflow.promising import Promiser
+from dicomnode.workflow.reloading import Reloader, check_peers
 from dicomnode.workflow.retention import Janitor
 from dicomnode.workflow.retraction import Retractor
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.scheduling import Planner, Timekeeper
 from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.timetable import Duties, Sweep, Timetable
+from dicomnode.workflow.watching import watches
 
 log = logging.getLogger(__name__)
-Sweep = Callable[[], bool | None]
-"""One step of work. It is called again at once if it returns True."""
-_SWEEP_SECONDS, _TIDY_SECONDS = 0.25, 600
-_PAUSE_AFTER_FAULT_SECONDS = 5
-
-
-def check_peers(config: Config, file: Path) -> None:
-    """A node without peers could never be reached, nor one without its secret."""
-    if not config.peers:
-        raise UsageError(f"{file}: peers: Add a [peers.NAME] table; only listed peers may connect.")
-    for peer in config.peers.values():
-        if isinstance(peer, WebPeer):
-            peer.secret()
+_SWEEP_SECONDS, _CALM_SECONDS, _TIDY_SECONDS = 0.25, 1, 600
 
 
 @contextmanager
-def running_node(config: Config, file: Path) -> Iterator[None]:
-    """The node runs for the length of the block. `file` is named in errors."""
-    node, stopping = config.node, threading.Event()
+def running_node(file: Path) -> Iterator[Config]:
+    """The node runs for the length of the block. Gives the configuration with which it started."""
+    config, stopping = parse_config(text := read_config(file), file), threading.Event()
+    node = config.node
     with ExitStack() as parts:
         router = Router(config.routes, file)
         check_peers(config, file)
@@ -72,91 +62,119 @@ def running_node(config: Config, file: Path) -> Iterator[None]:
         check_codecs()
         with explained(node.data_dir):
             ledger.migrate()
-            spool = Spool(ledger, node.ae_title)
             requeue_interrupted(ledger)
-            flag_unknown_peers(ledger, config.destinations)
-
-        def notice(series_uid: str) -> None:
-            for executor in executors:
-                executor.notice(series_uid)
-
-        entity, claims = Entity(node.ae_title, config.tls), Claims(node)
-        promiser = Promiser(config, ledger, entity)
-        with explained(node.data_dir):
-            collector = Collector(ledger, spool, claims, notice)
-        services = Services(
-            lambda title: Intake(spool, title, notice, claims), LedgerCatalogue(ledger), promiser
-        )
-        listener = Listener(config, services)
-        archives = {n: archive_of(entity, p) for n, p in config.destinations.items() if p.confirm}
-        confirmer = Confirmer(node, archives, ledger, spool, router, collector)
-        sweeps: list[Sweep] = [
-            Planner(node, ledger, spool, router).sweep,
-            Timekeeper(node, ledger, spool, confirmer).sweep,
-            Retractor(ledger, config.destinations).sweep,
-            Janitor(config, ledger, spool).sweep,
-            promiser.sweep,
-            *([confirmer.sweep] if archives else []),
-            *(executor.sweep for executor in executors),
-            *_deliveries(config, ledger, entity),
-        ]
-        timetable = {
-            **dict.fromkeys(sweeps, _SWEEP_SECONDS),
-            collector.sweep: _TIDY_SECONDS,
-            **_polls(config, ledger, entity, router, collector),
-        }
-        parts.callback(_schedule(timetable, stopping).shutdown)
-        parts.callback(entity.close)
-        parts.callback(listener.close)
-        parts.callback(stopping.set)
+            running = _Node(config, ledger, executors, stopping)
+            parts.callback(running.close)
+            running.start(config, router, file, text)
         ports = " and by TLS on ".join(map(str, ports_of(config).values()))
         log.info("%s is listening on %s:%s.", node.ae_title, node.host, ports)
-        yield
+        yield config
     log.info("%s has stopped.", node.ae_title)
 
 
-def _deliveries(config: Config, ledger: Ledger, entity: Entity) -> Iterator[Sweep]:
-    for name, peer in config.destinations.items():
-        yield Courier(ledger, entity, name, peer).sweep
-        if isinstance(peer, Peer) and peer.commit:
-            yield Committer(ledger, entity, name, peer).sweep
+class _Node:
+    """The parts that outlast a change of configuration, and the sweeps that follow one."""
 
+    def __init__(
+        self,
+        config: Config,
+        ledger: Ledger,
+        executors: Sequence[Executor],
+        stopping: threading.Event,
+    ) -> None:
+        self._ledger, self._executors, self._stopping = ledger, executors, stopping
+        self._spool, self._claims = Spool(ledger, config.node.ae_title), Claims(config.node)
+        self._entity = Entity(config.node.ae_title, config.tls)
+        self._collector = Collector(ledger, self._spool, self._claims, self._notice)
+        self._turns = defaultdict[str, threading.Lock](threading.Lock)
+        self._listener = Listener(config, self._services(config))
+        self._started_at, self._changing = time.time(), threading.Lock()
+        self._timetable = Timetable(stopping)
 
-def _polls(
-    config: Config, ledger: Ledger, entity: Entity, router: Router, collector: Collector
-) -> dict[Sweep, float]:
-    turns, timetable = {name: threading.Lock() for name in config.peers}, dict[Sweep, float]()
-    for poll in config.polls:
-        archive = archive_of(entity, config.peers[poll.peer])
-        poller = Poller(poll, archive, ledger, router, collector, turns[poll.peer])
-        timetable[poller.sweep] = poll.every_seconds
-    return timetable
+    def start(self, config: Config, router: Router, file: Path, text: str) -> None:
+        """Begin the sweeps. `text` is what `config` was read from."""
 
+        def reload(changed: Config) -> None:
+            self._follow(changed, Router(changed.routes, file, router.known))
 
-def _schedule(timetable: dict[Sweep, float], stopping: threading.Event) -> BackgroundScheduler:
-    def guarded(sweep: Sweep) -> None:
-        try:
-            while not stopping.is_set() and sweep():
-                pass
-        except Exception as error:  # a thread's boundary
-            log_fault(sweep.__qualname__, error)
-            stopping.wait(_PAUSE_AFTER_FAULT_SECONDS)
+        self._reloader = Reloader(self._ledger, file, text, reload)
+        self._follow(config, router)
 
-    # A sweep that outlasts its interval is normal.
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)
-    scheduler = BackgroundScheduler(timezone="UTC")
-    for number, (sweep, seconds) in enumerate(timetable.items()):
-        # In a shared pool, every thread's heap would come to keep what planning a study takes.
-        scheduler.add_executor(ThreadPoolExecutor(1), str(number))
-        scheduler.add_job(
-            guarded,
-            "interval",
-            [sweep],
-            executor=str(number),
-            seconds=seconds,
-            next_run_time=datetime.now(UTC),
-            coalesce=True,
-            misfire_grace_time=None,
+    def close(self) -> None:
+        """End every transfer, and wait for the sweeps."""
+        with self._changing:
+            self._stopping.set()
+        self._listener.close()
+        self._entity.close()
+        self._timetable.close()
+
+    def _notice(self, series_uid: str) -> None:
+        for executor in self._executors:
+            executor.notice(series_uid)
+
+    def _services(self, config: Config) -> Services:
+        return Services(
+            lambda title: Intake(self._spool, title, self._notice, self._claims),
+            LedgerCatalogue(self._ledger),
+            Promiser(config, self._ledger, self._entity),
         )
-    scheduler.start()
-    return scheduler
+
+    def _follow(self, config: Config, router: Router) -> None:
+        with self._changing:
+            if self._stopping.is_set():
+                return
+            self._listener.reconfigure(config, self._services(config))
+            self._entity.tls = config.tls
+            flag_unknown_peers(self._ledger, config.destinations)
+            sweeps = {**self._job_sweeps(config, router), **self._deliveries(config)}
+            self._timetable.follow(
+                {
+                    **{name: (sweep, _SWEEP_SECONDS) for name, sweep in sweeps.items()},
+                    **self._calm_duties(config),
+                    **self._polls(config, router),
+                }
+            )
+
+    def _job_sweeps(self, config: Config, router: Router) -> dict[str, Sweep]:
+        node, ledger, spool, peers = config.node, self._ledger, self._spool, config.destinations
+        archives = {name: archive_of(self._entity, p) for name, p in peers.items() if p.confirm}
+        confirmer = Confirmer(node, archives, ledger, spool, router, self._collector)
+        return {
+            "Planner": Planner(node, ledger, router).sweep,
+            "Timekeeper": Timekeeper(node, ledger, spool, confirmer, self._started_at).sweep,
+            "Retractor": Retractor(ledger, peers).sweep,
+            "Janitor": Janitor(config, ledger, spool).sweep,
+            "Promiser": Promiser(config, ledger, self._entity).sweep,
+            **({"Confirmer": confirmer.sweep} if archives else {}),
+            **{f"Executor {n}": executor.sweep for n, executor in enumerate(self._executors)},
+        }
+
+    def _deliveries(self, config: Config) -> dict[str, Sweep]:
+        sweeps: dict[str, Sweep] = {}
+        for name, peer in config.destinations.items():
+            sweeps[f"Courier {name}"] = Courier(self._ledger, self._entity, name, peer).sweep
+            if isinstance(peer, Peer) and peer.commit:
+                committer = Committer(self._ledger, self._entity, name, peer)
+                sweeps[f"Committer {name}"] = committer.sweep
+        return sweeps
+
+    def _calm_duties(self, config: Config) -> Duties:
+        ledger, entity = self._ledger, self._entity
+        return {
+            "Reloader": (self._reloader.sweep, _CALM_SECONDS),
+            "Collector": (self._collector.sweep, _TIDY_SECONDS),
+            "Bringer": (Bringer(config, ledger, entity, self._claims).sweep, _CALM_SECONDS),
+            "Alerter": (Alerter(config, ledger).sweep, _CALM_SECONDS),
+            **(watches(config, ledger, entity) if config.web or config.webhook else {}),
+        }
+
+    def _polls(self, config: Config, router: Router) -> Duties:
+        duties = {}
+        for number, poll in enumerate(config.polls):
+            archive, turn = (
+                archive_of(self._entity, config.peers[poll.peer]),
+                self._turns[poll.peer],
+            )
+            poller = Poller(poll, archive, self._ledger, router, self._collector, turn)
+            duties[f"Poller {number}"] = (poller.sweep, poll.every_seconds)
+        return duties

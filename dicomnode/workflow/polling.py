@@ -11,6 +11,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
 from dicomnode.config import Poll
+from dicomnode.hashing import digest
 from dicomnode.network.archive import Archive
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
@@ -23,7 +24,6 @@ from dicomnode.network.searching import (
     sizes_of,
 )
 from dicomnode.rules import Rule
-from dicomnode.worker.job import digest
 from dicomnode.workflow.collecting import Collector
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.routing import Router
@@ -123,7 +123,7 @@ class Poller:
         except Unreachable as error:
             if self._archive.entity.is_closed:
                 raise
-            self._put_off(seen, str(error))
+            self._put_off(study, seen, str(error))
 
     def _take_if_settled(self, study: Row, seen: SightingRow) -> None:
         rows = self._collector.series_of(self._archive, study)
@@ -153,7 +153,7 @@ class Poller:
             seen.is_open, seen.failures, seen.job_id = False, 0, None
             session.merge(seen)
 
-    def _put_off(self, seen: SightingRow, why: str) -> None:
+    def _put_off(self, row: Row, seen: SightingRow, why: str) -> None:
         """It shows as one failed job, or as another if planning the study has superseded that."""
         seen.is_open, seen.failures = True, seen.failures + 1
         pause = self._poll.every_seconds * (2 ** min(seen.failures - 1, 20) - 1)
@@ -166,7 +166,7 @@ class Poller:
                 study = session.get(StudyRow, seen.study_uid) or StudyRow(
                     uid=seen.study_uid, last_image_at=0, last_heard_at=0, planned=True
                 )
-                seen.job_id = fail_study(session, study, reason).id
+                seen.job_id = fail_study(session, study, reason, lambda key: row.get(key, "")).id
             elif job.state == "failed":
                 job.reason = reason
             session.merge(seen)

@@ -9,11 +9,13 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dicomnode.hashing import digest
 from dicomnode.results.result import Predecessor
-from dicomnode.worker.job import Job, digest
+from dicomnode.worker.job import Job
 from dicomnode.worker.planning import Plan
 from dicomnode.workflow.holds import Contents, Hold
-from dicomnode.workflow.states import move, retire, revive
+from dicomnode.workflow.labels import label_for
+from dicomnode.workflow.states import audit, move, retire, revive
 from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
 
 
@@ -45,6 +47,11 @@ class _Wanted:
     def follows(self, row: JobRow) -> bool:
         return not self.lineage.isdisjoint(row.lineage)
 
+    def may_rewrite(self, row: JobRow) -> bool:
+        """A person may be looking at a held job, so another question gets another number."""
+        is_same = (row.identity, row.content) == (self.identity, self.content)
+        return row.is_draft and self.follows(row) and (is_same or row.state != "held")
+
 
 def reconcile(
     session: Session, study: StudyRow, plans: Sequence[Plan], contents: Contents, data_dir: Path
@@ -68,21 +75,25 @@ def reconcile(
             unmet.append(one)
     targets = []
     for one in unmet:
-        draft = next((row for row in unclaimed if row.is_draft and one.follows(row)), None)
+        draft = next(filter(one.may_rewrite, unclaimed), None)
         if draft:
             unclaimed.remove(draft)
         targets.append(draft or JobRow(state=""))
     for row in unclaimed:
         if _is_outdated(row, wanted):
-            why = "It is no longer needed." if row.is_draft else "The study's images have changed."
+            is_needless = row.is_draft and not any(one.follows(row) for one in unmet)
+            why = "It is no longer needed." if is_needless else "The study's images have changed."
             retire(row, "superseded", why)
     for one, row in zip(unmet, targets, strict=True):
         predecessor = _predecessor([earlier for earlier in rows if one.follows(earlier)])
         job = one.job.relative_to(data_dir).model_copy(update={"predecessor": predecessor})
+        label = label_for(session, study.uid, one.plans[0].taken[0].frames[0].instance.tags.text)
         session.add(row)
-        row.study = study
+        row.study, row.label = study, label
         _fill(row, one, job)
         session.flush()
+        if not row.state:
+            audit(row, "routed", row.pipeline)
         move(row, *_first_state(one))
 
 

@@ -12,8 +12,9 @@ from dicomnode.errors import Refusal
 from dicomnode.worker.job import Job
 from dicomnode.workflow.disk import free_gb
 from dicomnode.workflow.holds import Contents
+from dicomnode.workflow.labels import forget_names
 from dicomnode.workflow.ledger import Ledger, job_folder
-from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.spool import Spool, contents_of
 from dicomnode.workflow.states import NODE
 from dicomnode.workflow.tables import (
     LISTINGS,
@@ -90,6 +91,7 @@ class Janitor:
             session.execute(
                 delete(LISTINGS).where(listed, coalesce(LISTINGS.c.job_id, 0).not_in(kept))
             )
+            forget_names(session, study_uid)
             session.get_one(StudyRow, study_uid).touched_at = None
             session.add(AuditRow(event="deleted", actor=NODE, study_uid=study_uid, detail=why))
         log.info("A finished study was deleted. %s", why)
@@ -102,7 +104,7 @@ class Janitor:
             rows = session.scalars(select(JobRow).filter_by(study_uid=study_uid).where(*stands))
             jobs = {row.id: Job.model_validate_json(row.description) for row in rows}
         try:
-            contents = self._spool.contents(study_uid) if jobs else Contents([], [])
+            contents = contents_of(self._ledger, study_uid) if jobs else Contents([], [])
         except Refusal:  # a damaged file must not keep its study, and all after it, for ever
             return {}
         return {number: contents.essence(job.image_uids) for number, job in jobs.items()}

@@ -2,22 +2,33 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
+from dicomnode.hashing import digest
 from dicomnode.imaging.stacks import Stack
 from dicomnode.network.identifiers import Row
 from dicomnode.rules import Rule
 from dicomnode.worker.discovery import Declaration, declare_apart
-from dicomnode.worker.job import digest
 from dicomnode.worker.planning import Plan, by_study, plans
 
 
 class Router:
-    """Applies some routes. `file` is named in errors, if that is where they come from."""
+    """Applies some routes. `file` is named in errors, if that is where they come from.
 
-    def __init__(self, routes: Sequence[Route], file: Path | None) -> None:
-        found = declare_apart(route.pipeline for route in routes) if routes else {}
+    `known` keeps declarations from one router to the next, as each takes seconds to get.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        file: Path | None,
+        known: dict[str, Declaration] | None = None,
+    ) -> None:
+        self.known = {} if known is None else known
+        new = {route.pipeline for route in routes} - self.known.keys()
+        found = {**(declare_apart(new) if new else {}), **self.known}
         self._routes = []
         for number, route in enumerate(routes, start=1):
             where = f"{file}: routes[{number}]." if file else ""
@@ -34,6 +45,7 @@ class Router:
                 except UsageError as error:
                     raise UsageError(f"{where}{key}: {error}") from None
             self._routes.append((route, declared))
+            self.known[route.pipeline] = declared
 
     @property
     def fingerprint(self) -> str:
@@ -64,6 +76,23 @@ class Router:
             for route, declared in self._routes
             for one in plans(study, route, declared)
         ]
+
+    def verdicts(self, stacks: Sequence[Stack], made: Sequence[Plan]) -> list[dict[str, Any]]:
+        """For each stack, what each plan does with it. Another router's route has no number."""
+        numbers = {id(route): number for number, (route, _) in enumerate(self._routes, start=1)}
+        said: dict[Stack, list[dict[str, Any]]] = {stack: [] for stack in stacks}
+        for plan in made:
+            for stack, verdict in plan.verdicts.items():
+                refusal = plan.job.refusal if plan.job and stack in plan.taken else None
+                said[stack].append(
+                    {
+                        "route": numbers.get(id(plan.route)),
+                        "pipeline": plan.route.pipeline,
+                        "taken": stack in plan.taken and not refusal,
+                        "reason": refusal.removeprefix(f"{stack.title}: ") if refusal else verdict,
+                    }
+                )
+        return [{"series_uid": s.series_uid, "title": s.title, "routes": said[s]} for s in stacks]
 
 
 def _may_match(route: Route, series: Row) -> bool:

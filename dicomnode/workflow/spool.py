@@ -14,13 +14,14 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import aliased
 
 from dicomnode.errors import Refusal
-from dicomnode.imaging.files import without_copies
+from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.workflow.disk import flush
 from dicomnode.workflow.holds import Arrival, Contents
+from dicomnode.workflow.labels import ADD_LABEL, label_of
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.listing import ADD_LISTING, entry_of, listing_of
-from dicomnode.workflow.tables import AuditRow, InstanceRow, StudyRow
+from dicomnode.workflow.tables import APART, AuditRow, InstanceRow, StudyRow
 
 SET_ASIDE = "was set aside for another version"
 _ADD_INSTANCE = insert(InstanceRow).on_conflict_do_nothing()
@@ -84,7 +85,7 @@ class Spool:
         Gives whether it is a new image, and its listing; `listed` is that of the object before.
         """
         self.expect(instance.path, instance.study_uid)
-        file = _study_folder(instance.study_uid) / f"{content[:32]}.dcm"
+        file = study_folder(instance.study_uid) / f"{content[:32]}.dcm"
         folder = self._root / file.parent
         with self._lock:  # no other sender may count on the folder before its name is on disk
             if not folder.exists():
@@ -97,6 +98,8 @@ class Spool:
         with self._ledger.writing() as connection:
             if listing and listing["key"] != listed:
                 connection.execute(ADD_LISTING, listing)
+            if instance.study_uid and not (listing and listing["key"] == listed):
+                connection.execute(ADD_LABEL, label_of(instance.study_uid, instance.tags.text))
             if audited:
                 entry = {"event": "received", "actor": calling, "study_uid": instance.study_uid}
                 patient = {"patient_id": instance.tags.text("PatientID")}
@@ -112,41 +115,54 @@ class Spool:
                 held[series_uid].add(uid)
         return held
 
-    def contents(self, study_uid: str) -> Contents:
-        """A study's images."""
-        with self._ledger.reading() as session:
-            rows = session.scalars(
-                select(InstanceRow)
-                .filter_by(study_uid=study_uid, skipped=None)
-                .order_by(InstanceRow.received_at.desc(), InstanceRow.id.desc())
-            ).all()
-            twin = aliased(InstanceRow)
-            elsewhere = session.execute(
-                select(InstanceRow.series_uid, twin.study_uid)
-                .where(InstanceRow.study_uid == study_uid, InstanceRow.skipped.is_(None))
-                .join(twin, twin.uid == InstanceRow.uid)
-                .where(twin.study_uid != study_uid)
-                .distinct()
-            ).all()
-        arrivals: list[Arrival] = []
-        lost = {row.id for row in rows if not (self._root / row.file).exists()}
-        for row in (row for row in rows if row.id not in lost):
-            image = read_instance(
-                self._root / row.file, like=arrivals[-1].image if arrivals else None
-            )
-            titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
-            arrivals.append(Arrival(row.id, replace(image, name=row.uid, received=titles)))
-        versions, _ = without_copies([arrival.image for arrival in arrivals])
-        return Contents(
-            arrivals, versions, [(series, study) for series, study in elsewhere], sorted(lost)
-        )
-
     @contextlib.contextmanager
     def closed_to(self, study_uid: str) -> Iterator[Path | None]:
         """A study's folder, which nothing enters during the block; None if it is being sent."""
         with self._lock:
             is_open = study_uid in self._open.values()
-            yield None if is_open else self._root / _study_folder(study_uid)
+            yield None if is_open else self._root / study_folder(study_uid)
+
+
+def contents_of(ledger: Ledger, study_uid: str) -> Contents:
+    """A study's images."""
+    if APART in study_uid:
+        return _contents_apart(ledger.data_dir / study_folder(study_uid))
+    with ledger.reading() as session:
+        rows = session.scalars(
+            select(InstanceRow)
+            .filter_by(study_uid=study_uid, skipped=None)
+            .order_by(InstanceRow.received_at.desc(), InstanceRow.id.desc())
+        ).all()
+        twin = aliased(InstanceRow)
+        elsewhere = session.execute(
+            select(InstanceRow.series_uid, twin.study_uid)
+            .where(InstanceRow.study_uid == study_uid, InstanceRow.skipped.is_(None))
+            .join(twin, twin.uid == InstanceRow.uid)
+            .where(twin.study_uid != study_uid)
+            .distinct()
+        ).all()
+    arrivals: list[Arrival] = []
+    lost = {row.id for row in rows if not (ledger.data_dir / row.file).exists()}
+    for row in (row for row in rows if row.id not in lost):
+        image = read_instance(
+            ledger.data_dir / row.file, like=arrivals[-1].image if arrivals else None
+        )
+        titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
+        arrivals.append(Arrival(row.id, replace(image, name=row.uid, received=titles)))
+    versions, _ = without_copies([arrival.image for arrival in arrivals])
+    return Contents(
+        arrivals, versions, [(series, study) for series, study in elsewhere], sorted(lost)
+    )
+
+
+def _contents_apart(folder: Path) -> Contents:
+    """These have no rows, so that no query, commitment or conflict ever meets them."""
+    images: list[Instance] = []
+    for path in sorted(folder.rglob("*.dcm")):
+        image = read_instance(path, like=images[-1] if images else None)
+        if not why_skipped(image):
+            images.append(replace(image, name=image.uid))
+    return Contents([Arrival(0, image) for image in images], images)
 
 
 def is_as_received(path: Path) -> bool:
@@ -158,7 +174,8 @@ def is_as_received(path: Path) -> bool:
         return False
 
 
-def _study_folder(study_uid: str) -> Path:
+def study_folder(study_uid: str) -> Path:
+    """A study's folder within the data folder."""
     return Path("spool", hashlib.sha256(study_uid.encode()).hexdigest()[:32])
 
 

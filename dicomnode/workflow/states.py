@@ -2,13 +2,15 @@
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager, object_session
 
+from dicomnode.workflow.labels import label_for
 from dicomnode.workflow.ledger import AFTER_COMMIT
-from dicomnode.workflow.tables import OWED, AuditRow, JobRow, StudyRow
+from dicomnode.workflow.tables import OWED, AuditRow, JobRow, LabelRow, StudyRow
 
 log = logging.getLogger(__name__)
 NODE = "node"
@@ -47,9 +49,16 @@ def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) 
         session_of(job).info.setdefault(AFTER_COMMIT, []).append(tell)
 
 
-def fail_study(session: Session, study: StudyRow, why: str) -> JobRow:
-    """Show, as a failed job without a pipeline, that a study could not be given any."""
-    session.add(job := JobRow(study=study, state=""))
+def fail_study(
+    session: Session, study: StudyRow, why: str, text_of: Callable[[str], str] | None = None
+) -> JobRow:
+    """Show, as a failed job without a pipeline, that a study could not be given any.
+
+    `text_of` tells whose it is, if none of it has come.
+    """
+    label = session.scalars(select(LabelRow).filter_by(study_uid=study.uid)).first()
+    label = label or (label_for(session, study.uid, text_of) if text_of else None)
+    session.add(job := JobRow(study=study, label=label, state=""))
     session.flush()
     move(job, "failed", why)
     return job

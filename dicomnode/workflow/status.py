@@ -6,10 +6,12 @@ from typing import Any
 from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import selectinload
 
+from dicomnode.hashing import digest
 from dicomnode.logs import timestamp
 from dicomnode.workflow.ledger import Ledger, existing_ledger, job_folder
 from dicomnode.workflow.states import session_of
 from dicomnode.workflow.tables import (
+    APART,
     IN_CONFLICT,
     NOTE,
     OWED,
@@ -61,23 +63,32 @@ def list_audit(data_dir: Path, job_id: int | None, study_uid: str | None) -> lis
     if job_id is not None:
         query = query.where(AuditRow.study_uid.in_(select(JobRow.study_uid).filter_by(id=job_id)))
     if study_uid is not None:
-        query = query.where(AuditRow.study_uid == study_uid)
+        copies = AuditRow.study_uid.startswith(study_uid + APART, autoescape=True)
+        query = query.where((AuditRow.study_uid == study_uid) | copies)
     with existing_ledger(data_dir) as ledger:
         if ledger is None:
             return []
         with ledger.reading() as session:
-            return [
-                {
-                    "time": timestamp(row.at),
-                    "event": row.event,
-                    "actor": row.actor,
-                    "job": row.job_id,
-                    "study_uid": row.study_uid,
-                    "patient_id": row.patient_id,
-                    "detail": row.detail,
-                }
-                for row in session.scalars(query)
-            ]
+            return [describe_entry(row) for row in session.scalars(query)]
+
+
+def describe_entry(row: AuditRow) -> dict[str, Any]:
+    """An entry as `dicomnode audit --json` gives it."""
+    return {
+        "id": row.id,
+        "time": timestamp(row.at),
+        "event": row.event,
+        "actor": row.actor,
+        "job": row.job_id,
+        "study_uid": row.study_uid or None,
+        "patient_id": row.patient_id,
+        "detail": row.detail,
+    }
+
+
+def version_of(job: JobRow) -> str:
+    """Changes whenever a release of the job would mean something else."""
+    return digest([job.id, job.identity, job.content, job.state, job.outcome, job.reason])[:12]
 
 
 def describe(job: JobRow, data_dir: Path) -> dict[str, Any]:
@@ -101,6 +112,7 @@ def describe(job: JobRow, data_dir: Path) -> dict[str, Any]:
         "series_uids": job.series_uids,
         "folder": str(data_dir / job_folder(job.id)),
         "to_delete": to_delete,
+        "version": version_of(job),
     }
 
 

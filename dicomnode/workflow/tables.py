@@ -7,7 +7,10 @@ from sqlalchemy import JSON, Column, ForeignKey, Index, Integer, String, Table, 
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 NOTE = "rejection note"
+APART = "#"
 UNDER_WAY = ("waiting", "queued", "running")
+RELEASED = ("sending", "delivered", "refused", "failed")
+"""The states in which a job's result has been let go, and stands."""
 OWED = ("pending", "committing")
 """The states of an object that a peer is not yet known to have safe."""
 LISTED = {
@@ -87,6 +90,33 @@ class StudyRow(Base):
     """The keys of doubts that a person has overruled."""
     kept_until: Mapped[float] = mapped_column(default=0.0)
     """The node has committed to its objects until then, however low the disk runs."""
+    origin: Mapped[str | None]
+    """How a study came that is kept off the live routes. Its `uid` ends in `APART` and a key."""
+    awaited: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The peer that has yet to send it, and that peer's record of it."""
+    requests: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
+    """Routes that people have added for this study alone."""
+    verdicts: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list, deferred=True)
+    """Why each series was taken or left, when it was last planned."""
+
+
+class LabelRow(Base):
+    """What people know a study by. One that names two patients or orders has a row for each."""
+
+    __tablename__ = "labels"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    received_at: Mapped[float]
+    words: Mapped[str]
+    """Its name, ID and accession number, in the form in which they are searched."""
+    patient_name: Mapped[str]
+    patient_id: Mapped[str]
+    issuer: Mapped[str]
+    birth_date: Mapped[str]
+    accession: Mapped[str]
+    study_date: Mapped[str]
+    description: Mapped[str]
 
 
 class JobRow(Base):
@@ -96,6 +126,7 @@ class JobRow(Base):
     __table_args__ = ({"sqlite_autoincrement": True},)
     id: Mapped[int] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(ForeignKey("studies.uid"), index=True)
+    label_id: Mapped[int | None] = mapped_column(ForeignKey("labels.id"), index=True)
     pipeline: Mapped[str] = mapped_column(default="")
     identity: Mapped[str] = mapped_column(default="")
     content: Mapped[str] = mapped_column(default="")
@@ -125,7 +156,10 @@ class JobRow(Base):
     purged: Mapped[bool] = mapped_column(default=False)
     """Retention has deleted its images."""
     created_at: Mapped[float] = mapped_column(default=time.time)
+    findings: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list, deferred=True)
+    """As in its `result.json`. They outlive that file, to be exported."""
     study: Mapped[StudyRow] = relationship()
+    label: Mapped[LabelRow | None] = relationship()
     outbox: Mapped[list["OutboxRow"]] = relationship(back_populates="job", order_by="OutboxRow.id")
 
     @property
@@ -215,18 +249,54 @@ class SightingRow(Base):
 
 
 class AuditRow(Base):
-    """Something that happened to a study. These rows are only ever added."""
+    """Something that happened, as a rule to a study. These rows are only ever added."""
 
     __tablename__ = "audit"
+    __table_args__ = (Index("ix_audit_event", "event", "at"),)
     id: Mapped[int] = mapped_column(primary_key=True)
     at: Mapped[float] = mapped_column(default=time.time)
     event: Mapped[str]
-    actor: Mapped[str]
-    """`node`, a peer, or the user who ran a command."""
-    study_uid: Mapped[str] = mapped_column(index=True)
+    actor: Mapped[str] = mapped_column(index=True)
+    """`node`, a peer, a user of the console, or the user who ran a command."""
+    study_uid: Mapped[str] = mapped_column(index=True, default="")
     job_id: Mapped[int | None]
     patient_id: Mapped[str | None]
     detail: Mapped[str | None]
+
+
+class FactRow(Base):
+    """Something that the node knows of itself or a peer, for other processes and for a restart."""
+
+    __tablename__ = "facts"
+    key: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[dict[str, Any]]
+
+
+class UserRow(Base):
+    """Someone who may use the console, once they have set a password."""
+
+    __tablename__ = "users"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    password_hash: Mapped[str | None]
+
+
+class SecretRow(Base):
+    """A `session`, an API `token` or a one-time `link`. Only its hash is kept."""
+
+    __tablename__ = "secrets"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    hash: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[str]
+    user_name: Mapped[str | None] = mapped_column(ForeignKey("users.name", ondelete="CASCADE"))
+    """None for the link that makes the first user."""
+    title: Mapped[str] = mapped_column(default="")
+    role: Mapped[str | None]
+    """A token may do less than its owner."""
+    created_at: Mapped[float] = mapped_column(default=time.time)
+    expires_at: Mapped[float]
+    user: Mapped[UserRow | None] = relationship(lazy="joined")
 
 
 _other = JobRow.__table__.alias()

@@ -59,10 +59,13 @@ def test_a_series_with_two_patients_is_never_released_until_it_is_corrected(site
     assert (refused.returncode, "two patients" in refused.stderr) == (3, True)
     edit(paths, PatientName="Smith")
     assert site.send(*paths)
-    assert held_job(site, paths)["id"] == job["id"]
+    corrected = held_job(site, paths)
+    unseen = site.command("release", job["id"])
+    assert (unseen.returncode, "images have changed" in unseen.stderr) == (2, True)
     assert modalities(site.pacs, paths[0]) == []
-    assert site.command("release", job["id"]).returncode == 0
-    assert [(j["id"], j["state"]) for j in site.finish(paths[0])] == [(job["id"], "delivered")]
+    assert site.command("release", corrected["id"], "--version", job["version"]).returncode == 3
+    assert site.command("release", corrected["id"]).returncode == 0
+    assert [j["state"] for j in site.finish(paths[0])][-2:] == ["superseded", "delivered"]
     assert {str(one.PatientName) for one in stored(site.pacs, paths[0])} == {"Smith"}
 
 

@@ -28,7 +28,9 @@ def tool(name):
         name, path=os.pathsep.join(["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"])
     )
     if not found:
-        pytest.skip(f"{name} is not installed (Debian: dcmtk, dicom3tools, orthanc, strace)")
+        pytest.skip(
+            f"{name} is not installed (Debian: dcmtk, dicom3tools, orthanc, strace, chromium)"
+        )
     return found
 
 
@@ -177,6 +179,8 @@ class Node:
     def __init__(self, folder, routes='pipeline = "bright"', quiet=1, gather=600, extra=""):
         self.port, self.pacs_port, self.calling = free_port(), free_port(), "SCANNER"
         self.config, self.data = folder / "ae_config.toml", folder / "data"
+        self.web_port = free_port()
+        self.url = f"http://127.0.0.1:{self.web_port}"
         self.log = folder / "node.log"
         self.config.write_text(
             f"[node]\nport = {self.port}\nquiet_seconds = {quiet}\ngather_seconds = {gather}\n"
@@ -191,9 +195,14 @@ class Node:
         node = cls(folder)
         node.calling = "STORESCU"
         shutil.copy(Path(__file__).parents[2] / "ae_config.toml", node.config)
-        node.reconfigure("11112", node.port)
-        node.reconfigure("4242", node.pacs_port)
+        node.reconfigure("= 11112\n", f"= {node.port}\n")
+        node.reconfigure("= 4242\n", f"= {node.pacs_port}\n")
+        node.reconfigure("= 8080\n", f"= {node.web_port}\n")
         return node
+
+    def with_console(self, keys=""):
+        self.reconfigure("[node]", f"[web]\nport = {self.web_port}\n{keys}\n[node]")
+        return self
 
     def reconfigure(self, old, new):
         text = self.config.read_text()
@@ -224,7 +233,9 @@ class Node:
         return dicomnode(*arguments, "--config", self.config)
 
     def logged(self):
-        return [json.loads(line) for line in self.log.read_text().splitlines()]
+        """The log, without the console's first link, which goes to standard output."""
+        lines = self.log.read_text().splitlines()
+        return [json.loads(line) for line in lines if "/welcome/" not in line]
 
     def jobs(self, image=None):
         """All jobs, or those of an image's study."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dicomnode.config import Config, Route
 from dicomnode.errors import UsageError
+from dicomnode.hashing import digest
 from dicomnode.imaging.files import why_skipped
 from dicomnode.imaging.instances import Instance
 from dicomnode.imaging.series import stacks_of
@@ -21,7 +22,7 @@ from dicomnode.network.listener import Listener
 from dicomnode.network.remotes import deliver
 from dicomnode.network.searching import PAUSES_SECONDS, count_in, list_series, series_rows, sizes_of
 from dicomnode.network.services import Services
-from dicomnode.worker.job import RESULT, Job, digest, read_result
+from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.worker.local import LocalWorker
 from dicomnode.workflow.claims import Claims
 from dicomnode.workflow.disk import flush, is_in_use, locked

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import replace
 
 from dicomnode.sdk import (
     Finding,
@@ -12,6 +13,7 @@ from dicomnode.sdk import (
     Option,
     Pipeline,
     Refusal,
+    Report,
     Together,
     attenuation_of,
     codes,
@@ -20,6 +22,7 @@ from dicomnode.sdk import (
 )
 
 SPOT = Kind("spot", codes.LESION, codes.ABNORMALITY)
+WHOLE = Kind("whole", codes.LIVER, colour=(90, 200, 255))
 
 
 class Bright(Pipeline):
@@ -36,6 +39,30 @@ class Bright(Pipeline):
         return [
             Finding(SPOT, mask, [volume_of(mask), *diameters_of(mask), *attenuation_of(ct, mask)])
         ]
+
+
+class Spots(Pipeline):
+    """Each bright part, and a point for their total. `report` sorts and names them."""
+
+    inputs = {"scan": Input(modality=("CT", "MR"))}
+
+    def run(self, case):
+        scan = case.volume("scan")
+        parts = Mask.from_array(scan.array > 300, scan.grid).components()
+        corner = tuple(scan.grid.to_lps([1, 2, 3]))
+        return [
+            Finding(WHOLE, point_lps=corner),
+            *(Finding(SPOT, m, [volume_of(m)]) for m in parts),
+        ]
+
+    def report(self, case, findings):
+        whole, *spots = findings
+        total = sum(spot.measurements[0].value for spot in spots)
+        whole = replace(
+            whole, measurements=[Measurement("volume_ml", total, codes.VOLUME, codes.MILLILITRE)]
+        )
+        spots = [replace(spot, label=f"Spot {n}") for n, spot in enumerate(spots[::-1], start=1)]
+        return Report([whole, *spots], pictures=super().report(case, [*spots, whole]).pictures)
 
 
 class Pair(Pipeline):

@@ -12,6 +12,10 @@ _LISTED = (
     "SeriesDate", "SeriesTime", "BodyPartExamined",
     *(f"{name}{n}" for name in ("PatientName", "ReferringPhysicianName") for n in (1, 2, 3)),
 )  # fmt: skip
+_LABELLED = (
+    "words", "patient_name", "patient_id", "issuer", "birth_date", "accession", "study_date",
+    "description",
+)  # fmt: skip
 
 
 def upgrade() -> None:
@@ -48,16 +52,28 @@ def upgrade() -> None:
         sa.Column("touched_at", sa.Double, index=True),
         sa.Column("accepted", sa.JSON, nullable=False),
         sa.Column("kept_until", sa.Double, nullable=False),
+        sa.Column("origin", sa.String),
+        sa.Column("awaited", sa.JSON),
+        sa.Column("requests", sa.JSON, nullable=False),
+        sa.Column("verdicts", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "labels",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("key", sa.String, nullable=False, unique=True),
+        sa.Column("study_uid", sa.String, nullable=False, index=True),
+        sa.Column("received_at", sa.Double, nullable=False),
+        *(sa.Column(name, sa.String, nullable=False) for name in _LABELLED),
     )
     op.create_table(
         "jobs",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("study_uid", sa.String, sa.ForeignKey("studies.uid"), nullable=False, index=True),
+        sa.Column("label_id", sa.Integer, sa.ForeignKey("labels.id"), index=True),
         sa.Column("pipeline", sa.String, nullable=False),
         sa.Column("identity", sa.String, nullable=False),
         sa.Column("content", sa.String, nullable=False),
         sa.Column("image_count", sa.Integer, nullable=False),
-        sa.Column("description", sa.String, nullable=False),
         sa.Column("series_uids", sa.JSON, nullable=False),
         sa.Column("lineage", sa.JSON, nullable=False),
         sa.Column("incomplete", sa.Boolean, nullable=False),
@@ -72,6 +88,9 @@ def upgrade() -> None:
         sa.Column("take_back", sa.Boolean, nullable=False, index=True),
         sa.Column("purged", sa.Boolean, nullable=False),
         sa.Column("created_at", sa.Double, nullable=False),
+        # These come last, since SQLite reads through a long value to reach the columns after it.
+        sa.Column("findings", sa.JSON, nullable=False),
+        sa.Column("description", sa.String, nullable=False),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -125,9 +144,33 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("at", sa.Double, nullable=False),
         sa.Column("event", sa.String, nullable=False),
-        sa.Column("actor", sa.String, nullable=False),
+        sa.Column("actor", sa.String, nullable=False, index=True),
         sa.Column("study_uid", sa.String, nullable=False, index=True),
         sa.Column("job_id", sa.Integer),
         sa.Column("patient_id", sa.String),
         sa.Column("detail", sa.String),
+    )
+    op.create_index("ix_audit_event", "audit", ["event", "at"])
+    op.create_table(
+        "facts",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("value", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "users",
+        sa.Column("name", sa.String, primary_key=True),
+        sa.Column("role", sa.String, nullable=False),
+        sa.Column("password_hash", sa.String),
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("hash", sa.String, nullable=False, unique=True),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("user_name", sa.String, sa.ForeignKey("users.name", ondelete="CASCADE")),
+        sa.Column("title", sa.String, nullable=False),
+        sa.Column("role", sa.String),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sqlite_autoincrement=True,
     )

@@ -1,0 +1,124 @@
+"""What a slice viewer needs of a result, stored so that one slice can be read alone."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from dicomnode.sdk import Finding, Volume
+from dicomnode.sdk.grid import Array, Grid, Triple, triple
+from dicomnode.worker.job import Dropped
+
+VIEW = "view"
+"""A folder beside that of the results."""
+
+
+class Mark(BaseModel):
+    """A finding, numbered as in `result.json`. Indices are (slice, row, column)."""
+
+    id: int
+    label: str
+    colour: tuple[int, int, int]
+    values: list[tuple[str, str]]
+    """Its attributes and measurements, worded as in the PDF."""
+    point: Triple | None
+    corner: tuple[int, ...] | None
+    """Of its mask's box."""
+    depth: int
+    place: int | None
+    """Among the findings that `run` gave, if a reviewer may drop it."""
+
+
+class View(BaseModel):
+    """The first input, and the findings on it."""
+
+    modality: str
+    shape: tuple[int, ...]
+    spacing_mm: Triple
+    sides: list[str]
+    """The patient's directions at the left, right, top and bottom of a slice."""
+    frames: list[tuple[str, int, int | None]]
+    """For each slice: its SOP Instance UID, its frame, and the number that other viewers show."""
+    marks: list[Mark]
+    dropped: list[Dropped]
+
+
+def write_view(
+    folder: Path,
+    scan: Volume,
+    stored: Sequence[Finding],
+    reported: Sequence[Finding],
+    dropped: Sequence[Dropped],
+) -> None:
+    """`stored` are the findings that `report` was given."""
+    (folder / VIEW).mkdir(exist_ok=True)
+    places, marks = _places(stored, dropped), []
+    for number, finding in enumerate(reported, start=1):
+        if finding.mask:
+            np.save(folder / VIEW / f"{number}.npy", np.packbits(finding.mask.array, axis=2))
+        marks.append(_mark(number, finding, scan.grid, places.get(_key(finding))))
+    _, down, along = scan.grid.steps_lps
+    view = View(
+        modality=str(scan.acquisition.get("Modality", "")),
+        shape=scan.grid.shape,
+        spacing_mm=scan.grid.spacing_mm,
+        sides=[_towards(step) for step in (-along, along, -down, down)],
+        frames=[(f.instance_uid, f.number, f.image_number) for f in scan.frames],
+        marks=marks,
+        dropped=list(dropped),
+    )
+    (folder / VIEW / "view.json").write_text(view.model_dump_json(), encoding="utf-8")
+
+
+def read_view(folder: Path) -> View:
+    """That of a job's folder."""
+    return View.model_validate_json((folder / VIEW / "view.json").read_bytes())
+
+
+def mask_plane(folder: Path, mark: Mark, index: int) -> Array | None:
+    """The part of a slice that lies in a finding's box, if any does."""
+    if mark.corner is None or not 0 <= index - mark.corner[0] < mark.depth:
+        return None
+    planes = np.load(folder / VIEW / f"{mark.id}.npy", mmap_mode="r")
+    return np.unpackbits(planes[index - mark.corner[0]], axis=1)
+
+
+def _key(finding: Finding) -> tuple[str, object]:
+    """What `report` leaves as it is, though it may sort, rename and add to findings."""
+    return finding.kind.name, triple(finding.point_lps) if finding.point_lps else finding.label
+
+
+def _places(stored: Sequence[Finding], dropped: Sequence[Dropped]) -> dict[object, int]:
+    gone, keys = {one.place for one in dropped}, [_key(finding) for finding in stored]
+    places = (place for place in itertools.count() if place not in gone)
+    return {
+        key: place
+        for finding, key, place in zip(stored, keys, places, strict=False)
+        if finding.kind.may_be_dropped and keys.count(key) == 1
+    }
+
+
+def _mark(number: int, finding: Finding, grid: Grid, place: int | None) -> Mark:
+    mask = finding.mask
+    return Mark(
+        id=number,
+        label=finding.label,
+        colour=finding.kind.colour,
+        values=[
+            *((one.concept.meaning, one.value.meaning) for one in finding.attributes),
+            *((one.name, str(one)) for one in finding.measurements),
+        ],
+        point=triple(grid.to_index(finding.point_lps)) if finding.point_lps else None,
+        corner=tuple(mask.corner.tolist()) if mask else None,
+        depth=len(mask.array) if mask else 0,
+        place=place,
+    )
+
+
+def _towards(step: Array) -> str:
+    """As a viewer writes a direction: one letter, or more where it is oblique."""
+    step = step / np.linalg.norm(step)
+    axes = [axis for axis in np.argsort(-np.abs(step)) if abs(step[axis]) > 0.3]
+    return "".join(("RL", "AP", "FH")[axis][int(step[axis] > 0)] for axis in axes)
