@@ -116,7 +116,7 @@ def _parameters() -> str:
 def tables() -> dict[str, str]:
     """By the name of their place in the statement."""
     stored = (context.abstract_syntax for context in AllStoragePresentationContexts)
-    created = [(*_named(uid), f"`{kind}`") for kind, uid in RESULT_CLASSES.items()]
+    created = [(*_named(uid), f"`{kind}`") for uid, kind in RESULT_CLASSES.items()]
     return {
         "services": _services(),
         "syntaxes": _syntaxes(),

@@ -89,7 +89,7 @@ class TrainedModel:
         return {name: Volume(result[n], grid) for n, name in enumerate(self.spec.outputs)}
 
     @torch.inference_mode()
-    def each(self, patches: Sequence[Sequence[Array]]) -> Array:
+    def each(self, patches: Sequence[Sequence[Array]] | Array) -> Array:
         """The logits of small patches of one size, as (patch, output, slice, row, column)."""
         logits = []
         for start in range(0, len(patches), _PATCHES_AT_ONCE):

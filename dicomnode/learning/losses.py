@@ -123,6 +123,13 @@ def boundary_of(targets: Tensor) -> Tensor:
     return torch.where(targets >= 0, _edges((targets > 0.5).float()), IGNORE)
 
 
+def pooled(targets: Tensor, logits: Tensor) -> Tensor:
+    """Targets for a head that may answer at a lower resolution."""
+    if logits.shape == targets.shape:
+        return targets
+    return functional.avg_pool3d(targets, targets.shape[-1] // logits.shape[-1]).clamp(min=0)
+
+
 def loss_of(
     names: Sequence[str], logits: Tensor, targets: Tensor, weights: Tensor, each_patch: bool = False
 ) -> Tensor:

@@ -1,8 +1,8 @@
 """How well masks agree."""
 
 import numpy as np
-from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
 
 from dicomnode.sdk.volume import Mask
 
@@ -16,7 +16,7 @@ def dice(found: Mask, truth: Mask) -> float:
 
 
 def overlap_figures(found: Mask, truth: Mask) -> dict[str, float]:
-    """Dice, Jaccard, voxel accuracy and AUC, for a truth that is not empty.
+    """Dice, Jaccard, sensitivity, voxel accuracy and AUC, for a truth that is not empty.
 
     A mask is one point of a ROC curve, so its AUC is the mean of sensitivity and specificity
     (Taha and Hanbury's definition).
@@ -26,6 +26,7 @@ def overlap_figures(found: Mask, truth: Mask) -> dict[str, float]:
     return {
         "dice": dice(found, truth),
         "jaccard": hit / (claimed + true - hit),
+        "sensitivity": hit / true,
         "accuracy": 1 - (claimed + true - 2 * hit) / voxels,
         "auc": (hit / true + 1 - (claimed - hit) / (voxels - true)) / 2,
     }
@@ -33,11 +34,10 @@ def overlap_figures(found: Mask, truth: Mask) -> dict[str, float]:
 
 def average_hausdorff_mm(found: Mask, truth: Mask) -> float:
     """The mean distance from one mask's voxels to the other mask, averaged over both directions."""
-    box = (found | truth).box
-    first, second = found.within(box), truth.within(box)
     means = [
-        ndimage.distance_transform_edt(~to, sampling=truth.grid.spacing_mm)[start].mean()
-        for start, to in ((first, second), (second, first))
+        KDTree(to.points_lps, balanced_tree=False).query((start - to).points_lps)[0].sum()
+        / np.count_nonzero(start.array)
+        for start, to in ((found, truth), (truth, found))
     ]
     return float(np.mean(means))
 

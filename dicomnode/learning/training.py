@@ -17,7 +17,7 @@ from dicomnode.errors import UsageError
 from dicomnode.learning.architectures import BOUNDARY_HEAD, Network
 from dicomnode.learning.folder import Spec, write_folder
 from dicomnode.learning.inference import TrainedModel, best_device, fast_precision, place
-from dicomnode.learning.losses import USUAL, boundary_of, loss_of
+from dicomnode.learning.losses import USUAL, boundary_of, loss_of, pooled
 from dicomnode.learning.optimiser import Optimiser
 from dicomnode.sdk.grid import Array
 
@@ -151,7 +151,8 @@ def _learn(network: Network, recipe: Recipe, batch: list[torch.Tensor], step: in
         [
             share * loss_of(USUAL, logits, boundary_of(targets), weights)
             if name == BOUNDARY_HEAD
-            else share * loss_of(recipe.losses, logits, targets, weights, each_patch)
+            else share
+            * loss_of(recipe.losses, logits, pooled(targets, logits), weights, each_patch)
             for name, (logits, share) in heads.items()
         ]
     ).sum()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dicomnode import DISCLAIMER
 from dicomnode.imaging.nifti import write_nifti
@@ -29,7 +30,9 @@ def write_json(path: Path, result: Result, objects: Sequence[str]) -> None:
             "kind": finding.kind.name,
             "label": finding.label,
             "segment": segments.get(number),
-            "point_lps": [round(x, 2) for x in finding.point_lps] if finding.point_lps else None,
+            "point_lps": _rounded(finding.point_lps) if finding.point_lps else None,
+            **({"skin_lps": _rounded(finding.skin_lps)} if finding.skin_lps else {}),
+            **({"course_lps": _rounded(finding.course_lps)} if finding.course_lps else {}),
             "attributes": {a.key: a.value.meaning for a in finding.attributes},
             "measurements": {m.key: m.value for m in finding.measurements},
         }
@@ -51,6 +54,10 @@ def write_json(path: Path, result: Result, objects: Sequence[str]) -> None:
     path.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
+def _rounded(points: ArrayLike) -> object:
+    return np.asarray(points).round(2).tolist()
+
+
 def write_csv(path: Path, result: Result) -> None:
     """`measurements.csv`: a row for each finding, and a column for each of its values."""
     rows: list[dict[str, object]] = [
@@ -60,6 +67,11 @@ def write_csv(path: Path, result: Result) -> None:
             "label": as_cell(finding.label),
             **{a.key: as_cell(a.value.meaning) for a in finding.attributes},
             **{m.key: m.value for m in finding.measurements},
+            **{
+                f"{name}_{axis}_mm": round(value, 2)
+                for name, point in finding.marks.items()
+                for axis, value in zip("lps", point, strict=True)
+            },
         }
         for number, finding in enumerate(result.findings, start=1)
     ]

@@ -14,7 +14,7 @@ from dicomnode import PRODUCT
 from dicomnode.imaging.stacks import Stack
 from dicomnode.results.result import Result
 from dicomnode.results.study import Study, concept, item_of, new_object, reference_to
-from dicomnode.sdk.codes import PRIVATE_SCHEME, Code
+from dicomnode.sdk.codes import PRIVATE_SCHEME, SKIN, Code
 from dicomnode.sdk.findings import Finding, Measurement
 
 _OBSERVER_UID = "2.25.201738592210471398620375158392046113577"
@@ -63,7 +63,9 @@ def write_structured_report(
         [sr.TextContentItem(standard.DCM.Comment, text, "CONTAINS") for text in result.statements]
     )
     root.append(comments)
-    document = sr.ComprehensiveSR(
+    # Fewer viewers read the 3D class, so it is used only where there are points.
+    has_points = any(_points(finding, stacks[0]) for finding in result.findings)
+    document = (sr.Comprehensive3DSR if has_points else sr.ComprehensiveSR)(
         [study.stand_in(stacks[0].frames[0])], content[0], is_complete=True, **new_object(9002)
     )
     if groups:  # laid in afterwards, since the constructor would copy and search every item
@@ -112,13 +114,11 @@ def _groups(
     seg: Dataset | None,
     segment: int | None,
 ) -> list[Any]:
-    def shared() -> dict[str, Any]:
+    def shared(site: Code | None = finding.kind.site) -> dict[str, Any]:
         return {
             "tracking_identifier": sr.TrackingIdentifier(tracking_uid, finding.label),
             "finding_type": concept(finding.kind.code),
-            "finding_sites": [sr.FindingSite(concept(finding.kind.site))]
-            if finding.kind.site
-            else None,
+            "finding_sites": [sr.FindingSite(concept(site))] if site else None,
             "algorithm_id": sr.AlgorithmIdentification(result.pipeline, result.version),
         }
 
@@ -130,7 +130,14 @@ def _groups(
         ],
     }
     groups: list[Any]
-    if seg is None or segment is None:
+    if points := _points(finding, stack):
+        groups = [
+            sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+                referenced_region=point, **(shared(SKIN) if name == "skin" else shared() | values)
+            )
+            for name, point in points.items()
+        ]
+    elif seg is None or segment is None:
         groups = [sr.MeasurementsAndQualitativeEvaluations(**shared(), **values)]
     else:
         source = sr.SourceSeriesForSegmentation(stack.series_uid)
@@ -147,6 +154,16 @@ def _groups(
     return groups + (
         [sr.MeasurementsAndQualitativeEvaluations(measurements=lines, **shared())] if lines else []
     )
+
+
+def _points(finding: Finding, stack: Stack) -> dict[str, sr.ImageRegion3D]:
+    """A finding's marks, which mean nothing without a frame of reference."""
+    frame_uid = stack.get("FrameOfReferenceUID")
+    return {
+        name: sr.ImageRegion3D("POINT", np.array([point]), frame_uid)
+        for name, point in finding.marks.items()
+        if frame_uid
+    }
 
 
 def _number(

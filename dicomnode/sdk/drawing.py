@@ -32,13 +32,17 @@ def shade(colour: Colour) -> tuple[float, float, float]:
 
 
 class Sheet:
-    """A black page with a title and the disclaimer. Positions run 0 to 1 from bottom left."""
+    """A page with a title and the disclaimer: black, or white if it is `for_print`.
 
-    def __init__(self, title: str, height_px: int = 800) -> None:
+    Positions run 0 to 1 from bottom left.
+    """
+
+    def __init__(self, title: str, height_px: int = 800, for_print: bool = False) -> None:
         self.title = title
-        self.figure = Figure((12, height_px / 100), dpi=100, facecolor="black")
+        paper, self._ink = ("white", "black") if for_print else ("black", "white")
+        self.figure = Figure((12, height_px / 100), dpi=100, facecolor=paper)
         self.text(0.015, 1 - 12 / height_px, title, size=17, weight="bold")
-        self.text(0.015, 26 / height_px, DISCLAIMER, size=11, colour="0.7")
+        self.text(0.015, 26 / height_px, DISCLAIMER, size=11, colour="0.3" if for_print else "0.7")
 
     def text(
         self,
@@ -46,7 +50,7 @@ class Sheet:
         y: float,
         text: str,
         size: float = 13,
-        colour: str = "white",
+        colour: str | None = None,
         weight: str = "normal",
     ) -> None:
         """Write from a top left corner."""
@@ -55,7 +59,7 @@ class Sheet:
             y,
             text,
             size=size,
-            color=colour,
+            color=colour or self._ink,
             weight=weight,
             va="top",
             linespacing=1.5,
@@ -94,10 +98,12 @@ def draw_slice(
     window: tuple[float, float] | None = None,
     lines_of: Finding | None = None,
     colours: str = "gray",
+    slab_mm: float = 0.0,
 ) -> Grid:
     """The slice through a point, with each finding outlined and one finding's measured lines.
 
-    `colours` names a colour map of matplotlib's. The grid of the drawn pixels is returned.
+    `colours` names a colour map of matplotlib's. With `slab_mm`, each pixel is the brightest
+    through a slab of that depth. The grid of the drawn pixels is returned.
     """
     down, right, letters = _PLANES[plane]
     bounds = volume.grid.bounds_lps if bounds_lps is None else bounds_lps
@@ -105,7 +111,14 @@ def draw_slice(
         volume.grid, np.array(down), np.array(right), np.asarray(point_lps), bounds, axes
     )
     low, high = window or default_window(volume)
-    image = volume.on(grid, window=(low, high), outside=low).array[0]
+    step = grid.normal * min(volume.grid.spacing_mm)
+    reach = round(slab_mm / 2 / min(volume.grid.spacing_mm))
+    slab = Grid.regular(
+        (2 * reach + 1, *grid.shape[1:]),
+        grid.origin_lps - reach * step,
+        [step, *grid.steps_lps[1:]],
+    )
+    image = volume.on(slab if reach else grid, window=(low, high), outside=low).array.max(axis=0)
     grey = ((image - low) * (255 / (high - low))).astype(np.uint8)
     axes.imshow(colormaps[colours](grey, bytes=True), interpolation="none")
     seen, reach_mm = grid.bounds_lps, max(volume.grid.spacing_mm)
@@ -147,7 +160,12 @@ def default_window(volume: Volume) -> tuple[float, float]:
 def caption(finding: Finding) -> str:
     """A finding's label, attributes and measurements, a line each."""
     lines = [f"{a.concept.meaning}: {a.value.meaning}" for a in finding.attributes]
-    return "\n".join([finding.label, *lines, *(f"{m.name}: {m}" for m in finding.measurements)])
+    lines += [f"{m.name}: {m}" for m in finding.measurements]
+    lines += [
+        f"{name.capitalize()}, LPS: {', '.join(f'{x:z.0f}' for x in point)} mm"
+        for name, point in finding.marks.items()
+    ]
+    return "\n".join([finding.label, *lines])
 
 
 def overview(title: str, volume: Volume, findings: Sequence[Finding], text: str = "") -> Picture:

@@ -51,6 +51,8 @@ class Measurement:
     derivation: Code | None = None
     line_lps: Line | None = None
     """The ends of the line along which a length was measured."""
+    decimals: int = 0
+    """The fewest to print. Millimetres and HU are otherwise printed whole."""
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.value):
@@ -73,7 +75,7 @@ class Measurement:
         size = abs(self.value)
         whole = size >= 100 or self.unit in (codes.HOUNSFIELD, codes.COUNT, codes.MILLIMETRE)
         decimals = 0 if whole or not size else 1 if size >= 1 else 2
-        return f"{self.value:z.{decimals}f} {self.symbol}".strip()
+        return f"{self.value:z.{max(decimals, self.decimals)}f} {self.symbol}".strip()
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,22 @@ class Finding:
     label: str = ""
     """By default, the meaning of the kind's code."""
     point_lps: Triple | None = None
-    """By default, the mask's centroid."""
+    """By default, the mask's centroid. Without a mask, the SR gives it as a 3D point."""
+    skin_lps: Triple | None = None
+    """Where to mark it on the skin."""
+    course_lps: Sequence[Triple] = ()
+    """A vessel's centreline, downstream."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self.label or self.kind.code.meaning)
         if self.point_lps is None and self.mask:
             object.__setattr__(self, "point_lps", self.mask.centroid_lps)
+
+    @property
+    def marks(self) -> dict[str, Triple]:
+        """The points that locate a finding without a mask: `point`, and `skin`."""
+        points = {"point": self.point_lps, "skin": self.skin_lps}
+        return {name: point for name, point in points.items() if point and not self.mask}
 
     def measurement(self, key: str) -> Measurement | None:
         """The measurement with this key, unless it was withheld."""

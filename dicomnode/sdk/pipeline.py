@@ -101,7 +101,7 @@ class Model(Protocol):
     def logits(self, channels: Sequence[Array], grid: Grid, head: str = ...) -> dict[str, Volume]:
         """Each output's logit, for prepared input channels on `grid`."""
 
-    def each(self, patches: Sequence[Sequence[Array]]) -> Array:
+    def each(self, patches: Sequence[Sequence[Array]] | Array) -> Array:
         """The logits of small patches of one size, as (patch, output, slice, row, column)."""
 
 

@@ -39,8 +39,8 @@ def mesh_of(fields: Sequence[Volume]) -> Mesh:
     return Mesh(np.concatenate(parts))
 
 
-def render(surfaces: Sequence[Surface], bounds_lps: Array, turn_deg: float, size_px: int) -> Array:
-    """An RGB view of translucent surfaces, from the front or turned towards the patient's right."""
+def view_of(bounds_lps: Array, turn_deg: float, size_px: int) -> Grid:
+    """The pixels of `render`, as one slice."""
     turn = np.radians(turn_deg)
     ahead, right = (
         np.array([np.sin(turn), np.cos(turn), 0]),
@@ -49,7 +49,13 @@ def render(surfaces: Sequence[Surface], bounds_lps: Array, turn_deg: float, size
     pixel_mm = float((bounds_lps[1] - bounds_lps[0]).max()) / size_px
     view = np.array([ahead, [0, 0, -pixel_mm], right * pixel_mm])
     corner = bounds_lps.mean(axis=0) - (view[1] + view[2]) * size_px / 2
-    layers = 8
+    return Grid.regular((1, size_px, size_px), corner, view)
+
+
+def render(surfaces: Sequence[Surface], bounds_lps: Array, turn_deg: float, size_px: int) -> Array:
+    """An RGB view of translucent surfaces, from the front or turned towards the patient's right."""
+    screen = view_of(bounds_lps, turn_deg, size_px)
+    corner, view, layers = screen.origin_lps, screen.steps_lps, 8
     depths = np.full((size_px, size_px, layers), np.inf, np.float32)
     colours = np.zeros((size_px, size_px, layers, 4), np.float32)
     for surface in surfaces:

@@ -111,6 +111,11 @@ class Mask:
         """The index of the box's first voxel."""
         return np.array([part.start for part in self.box])
 
+    @property
+    def points_lps(self) -> Array:
+        """The centre of each voxel."""
+        return self.grid.to_lps(np.argwhere(self.array) + self.corner)
+
     def within(self, box: Box) -> Array:
         """The mask as a boolean array over any box of its grid."""
         result = np.zeros([part.stop - part.start for part in box], bool)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from dicomnode.sdk import Mask, Refusal, Volume
+from dicomnode.sdk import Array, Mask, Refusal, Volume
 
 
 def check_hounsfield(ct: Volume) -> float | None:
@@ -15,12 +15,26 @@ def check_hounsfield(ct: Volume) -> float | None:
     return highest if highest < 500 and (sample == highest).mean() > 1e-3 else None
 
 
+def _unseen(ct: Volume) -> Array:
+    """Outside the circle, a pixel holds one value in every slice, whatever the padding tag says."""
+    some = ct.array[:: max(len(ct.array) // 24, 1)]
+    return np.asarray((some.max(axis=0) == some.min(axis=0)) & (some[0] <= -1000))
+
+
+def clearance_of(ct: Volume) -> Volume:
+    """One slice that stands for all: millimetres to the edge of the field of view."""
+    unseen = _unseen(ct)
+    rows, columns = np.indices(unseen.shape) - (np.array(unseen.shape)[:, None, None] - 1) / 2
+    # Within the circle, what never varies is air without noise.
+    seen = ~(unseen & (np.hypot(rows, columns) > 0.48 * max(unseen.shape)))
+    distance = ndimage.distance_transform_edt(np.pad(seen, 1), ct.grid.spacing_mm[1:])
+    return Volume(distance[None, 1:-1, 1:-1], ct.grid)
+
+
 def cut_face_mm2(mask: Mask, ct: Volume) -> float:
     """The area over which a mask meets the scan's ends, its sides or the reconstruction circle."""
-    depth, rows, columns = mask.grid.shape
-    # Outside the circle, a pixel holds one value in every slice, whatever the padding tag says.
-    some = ct.array[:: max(depth // 24, 1)]
-    unseen = (some.max(axis=0) == some.min(axis=0)) & (some[0] <= -1000)
+    _, rows, columns = mask.grid.shape
+    unseen = _unseen(ct)
     beside = ndimage.maximum_filter(np.pad(unseen, 1, constant_values=True), 3)[
         1 : rows + 1, 1 : columns + 1
     ]

@@ -32,8 +32,7 @@ THIN_MM = 3.0
 """Through thicker slices, margins and small solid parts can't be judged."""
 SIGNS_FROM_MM = 6.0
 
-_LATERALITY = Code("272741003", "SCT", "Laterality")
-_SIDES = {"right": Code("24028007", "SCT", "Right"), "left": Code("7771000", "SCT", "Left")}
+_SIDES = {"right": codes.RIGHT, "left": codes.LEFT}
 _ZONE, _LOBE = codes.private("LUNGZONE", "Zone"), codes.private("LUNGLOBE", "Lobe, by position")
 _ZONES = {
     "upper": Code("281392002", "SCT", "Upper zone of lung"),
@@ -68,7 +67,7 @@ def place_of(lungs: Lungs, mask: Mask, is_mass: bool) -> list[Attribute]:
     point = np.array(mask.centroid_lps)
     lobe = None if is_mass else lobe_of(lungs, point)
     return [
-        Attribute("side", _LATERALITY, _SIDES[lungs.side_of(point)]),
+        Attribute("side", codes.LATERALITY, _SIDES[lungs.side_of(point)]),
         Attribute("zone", _ZONE, _ZONES[lungs.zone_of(point)]),
         *([Attribute("lobe", _LOBE, _LOBES[lobe])] if lobe else []),
     ]

@@ -14,6 +14,7 @@ from dicomnode.sdk.volume import Mask, Volume
 
 # Set aside from the published training split, for choosing checkpoints and thresholds.
 _VALIDATION = {"lits_007", "lits_034", "lits_037", "lits_040", "btcv_04", "btcv_13", "btcv_22"}
+_LIMB_VALIDATION = {"sts_043"}
 _LUNG_VALIDATION = {
     f"lidc_{number:04}"
     for number in (28, 15, 27, 40, 47, 55, 61, 69, 81, 114, 194, 228, 272, 311, 464, 530)
@@ -83,7 +84,8 @@ def scans(data: Path, split: Split, *collections: str) -> list[Scan]:
     return [
         scan
         for scan in _listed(data, "test" if split == "test" else "train", collections)
-        if (scan.folder.name in _VALIDATION | _LUNG_VALIDATION) == (split == "validation")
+        if (scan.folder.name in _VALIDATION | _LUNG_VALIDATION | _LIMB_VALIDATION)
+        == (split == "validation")
     ]
 
 

@@ -1,0 +1,131 @@
+"""Each leg in a CT: its layers from skin to bone, and which leg it is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from dicomnode.sdk import Array, Mask
+from pipelines.anatomy import planar
+from pipelines.anatomy.femur import Shaft, shafts_in
+from pipelines.anatomy.tissues import BONE_FROM_HU, PIXEL_MM, SKIN_MM, Tissues
+
+RIGHT, LEFT = -1, 1
+"""The sign of LPS x towards each side."""
+_NEIGHBOURS_MM = 8.0
+_BRIDGED_MM = 20.0
+_CROSS = ndimage.generate_binary_structure(2, 1)[None]
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One leg, with its half of the pelvis, on the grid of `Tissues`."""
+
+    tissues: Tissues
+    shaft: Shaft
+    territory: Array
+    """The part of the grid that is nearer to this femur than to the other."""
+    compartment: Mask
+    """All that lies under the deep fascia."""
+    in_pair: int | None
+    """`RIGHT` or `LEFT`, where both femora are in view."""
+
+    @cached_property
+    def fascia(self) -> planar.Surface:
+        """The deep fascia: stretched over the muscles, and across the clefts between them."""
+        grid = self.compartment.grid
+        box = grid.widened(self.compartment.box, (0, 30, 30))
+        return planar.Surface.around(self.compartment.within(box), grid.crop(box))
+
+    @cached_property
+    def bone(self) -> Mask:
+        """Its share of `Tissues.bone`."""
+        return self.tissues.bone & Mask.from_array(self.territory, self.compartment.grid)
+
+    @property
+    def muscle(self) -> Mask:
+        """The muscles."""
+        flesh = Mask.from_array(self.tissues.flesh, self.compartment.grid)
+        return (self.compartment & flesh) - self.bone
+
+    @property
+    def fat(self) -> Mask:
+        """The subcutaneous fat."""
+        under_skin = (self.tissues.skin.height.array < -SKIN_MM) & self.territory
+        return Mask.from_array(under_skin, self.compartment.grid) - self.compartment
+
+    @cached_property
+    def artery(self) -> tuple[float, float]:
+        """The HU in the brightest vessel beside the shaft, and how far to its left that lies."""
+        ct, box = self.tissues.ct, self.compartment.box
+        # Eroded, so that a rim of calcium does not pass for contrast.
+        cores = ndimage.grey_erosion(ct.array[box], footprint=_CROSS)
+        grid, found = ct.grid.crop(box), []
+        for centre in self.shaft.centres_lps:
+            k, _, column = np.round(grid.to_index(centre)).astype(int)
+            bones, _ = ndimage.label(planar.filled(ct.array[box][k] > 2 * BONE_FROM_HU))
+            large = np.bincount(bones.ravel()) * PIXEL_MM**2 > 160
+            large[0] = False
+            free = self.compartment.array[k] & ~ndimage.maximum_filter(large[bones], 7)
+            at = np.unravel_index(np.where(free, cores[k], -1000).argmax(), free.shape)
+            found.append((cores[k][at], (at[1] - column) * PIXEL_MM))
+        hu, leftward_mm = np.array(found).T
+        level = float(np.percentile(hu, 65))
+        return level, float(np.median(leftward_mm[hu >= level]))
+
+    @cached_property
+    def side(self) -> int | None:
+        """`RIGHT` or `LEFT`. For a lone leg, None unless at least two signs agree and none differs.
+
+        The femoral artery, the adductors, the other leg and the scanner's axis all lie medially.
+        """
+        if self.in_pair:
+            return self.in_pair
+        grid, (low, high) = self.compartment.grid, self.shaft.span_mm
+        levels = self.tissues.levels_mm
+        beside = (levels >= low) & (levels <= high)
+        leftward_mm = (
+            grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0]
+            - self.shaft.at(levels[beside])[:, :1]
+        )
+        own = self.compartment.full()[beside]
+        other = (self.tissues.flesh[beside] & ~own).sum(axis=1)
+        artery_hu, artery_mm = self.artery
+        signs = {
+            "artery": (-artery_mm if artery_hu > 150 else 0, 10),
+            "muscle": (-np.average(leftward_mm, weights=own.sum(axis=1)), 6),
+            "other leg": (-(leftward_mm * other).sum() / max(other.sum(), 0.05 * own.sum()), 40),
+            "table": (self.shaft.centres_lps[:, 0].mean(), 30),
+        }
+        votes = [int(np.sign(value)) for value, least in signs.values() if abs(value) > least]
+        return votes[0] if len(votes) > 1 and len(set(votes)) == 1 else None
+
+
+def legs_in(tissues: Tissues) -> list[Leg]:
+    """Each leg whose femur is in view, the right one first."""
+    shafts, grid = shafts_in(tissues), tissues.ct.grid
+    axes = [grid.to_index(shaft.at(tissues.levels_mm)) for shaft in shafts]
+    sides = (RIGHT, LEFT) if len(shafts) == 2 else (None,) * len(shafts)
+    legs = []
+    for shaft, axis, side in zip(shafts, axes, sides, strict=True):
+        territory = np.ones(grid.shape, bool)
+        if side:
+            middle = (axes[0][:, 2] + axes[1][:, 2]) / 2
+            territory &= side * (np.arange(grid.shape[2]) - middle[:, None, None]) > 0
+        own = Mask.from_array(tissues.flesh & territory, grid)
+        inside = planar.each_slice(_under_fascia, own.array, (axis - own.corner)[own.box[0]])
+        inside &= tissues.body[own.box]
+        legs.append(Leg(tissues, shaft, territory, Mask.from_array(inside, grid, own.box), side))
+    return legs
+
+
+def _under_fascia(flesh: Array, femur: Array) -> Array:
+    """The muscles that hang together around the femur, wrapped."""
+    if not flesh.any():
+        return flesh
+    groups, _ = ndimage.label(planar.depth(~flesh) * PIXEL_MM <= _NEIGHBOURS_MM)
+    rows, columns = np.nonzero(flesh)
+    nearest = np.hypot(rows - femur[1], columns - femur[2]).argmin()
+    own = flesh & (groups == groups[rows[nearest], columns[nearest]])
+    return planar.closed(own, _BRIDGED_MM / PIXEL_MM)

@@ -1,0 +1,132 @@
+"""The arteries of one leg, coarse to fine (the paper's section 2.1)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, special
+
+from dicomnode.learning.inference import scaled
+from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from pipelines.anatomy.planar import values_at
+from pipelines.perforators import network as network  # registers the architectures
+
+COARSE_MM = 1.25
+FINE_MM = (0.45, 0.8)
+"""The fine pass keeps the scan's own spacing along each axis, within these bounds."""
+COARSE_TILE, FINE_TILE = 40, 32
+_COARSE_MARGIN, _FINE_MARGIN = 2, 4
+_TILES_AT_ONCE = 64
+_LEAST_COURSE = 0.15
+
+
+@dataclass(frozen=True)
+class Models:
+    """The three stages."""
+
+    coarse: Model
+    fine: Model
+    fusion: Model
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """The voxels of a grid that may be artery, with two probabilities for each."""
+
+    grid: Grid
+    indices: Array
+    lumen: Array
+    course: Array
+    """Of lying in an artery or beside its centreline, so that even the finest is unbroken."""
+
+    def mask(self, chosen: Array, on: Grid) -> Mask:
+        """The lumen in some of the voxels, on a scan's own grid."""
+        chosen = chosen & (self.lumen > 0.03)
+        if not chosen.any():
+            return Mask.empty(on)
+        at = self.indices[chosen]
+        box = tuple(
+            slice(int(low), int(high) + 1) for low, high in zip(at.min(0), at.max(0), strict=True)
+        )
+        box = self.grid.widened(box, (2, 2, 2))
+        shares = np.zeros(self.grid.crop(box).shape, np.uint8)
+        shares[*(at - [side.start for side in box]).T] = self.lumen[chosen] * 255
+        return Volume(shares, self.grid.crop(box)).above(127, on=on)
+
+
+def grid_within(bounds_lps: Array, scan: Grid, side: int) -> Grid:
+    """The fine pass's grid. It runs from lateral to medial, so that both legs look alike."""
+    if scan.is_box and np.allclose(np.abs(scan.cosines), (1, 0, 0, 0, 1, 0), atol=1e-4):
+        spacing = np.clip(scan.spacing_mm, *FINE_MM)
+        bounds_lps = scan.crop(scan.box_around(bounds_lps)).bounds_lps
+    else:
+        spacing = np.full(3, np.clip(min(scan.spacing_mm[1:]), *FINE_MM))
+    return _from_lateral(Grid.axial(bounds_lps, (spacing[0], spacing[1], spacing[2])), side)
+
+
+def _from_lateral(grid: Grid, side: int) -> Grid:
+    if side < 0:
+        return grid
+    corner = grid.to_lps((0, 0, grid.shape[2] - 1))
+    return Grid.regular(grid.shape, corner, grid.steps_lps * np.array([[1], [1], [-1]]))
+
+
+def coarse_pass(ct: Volume, fine: Grid, model: Model, region: Volume) -> Volume:
+    """The logit of an artery's course, wherever `region` is below zero."""
+    side = -int(np.sign(fine.steps_lps[2, 0]))
+    grid = _from_lateral(Grid.axial(fine.bounds_lps, (COARSE_MM,) * 3), side)
+    core = COARSE_TILE - 2 * _COARSE_MARGIN
+    counts = -(-np.array(grid.shape) // core)
+    sparse = Grid.regular(tuple(counts * core // 4), grid.origin_lps, grid.steps_lps * 4)
+    wanted = values_at(region, sparse.to_lps(np.moveaxis(np.indices(sparse.shape), 0, -1))) < 4
+    corners = np.unique(np.argwhere(wanted) * 4 // core, axis=0) * core
+    image = np.pad(model.read(ct, grid), (_COARSE_MARGIN, COARSE_TILE), mode="edge")
+    tiles = sliding_window_view(image, (COARSE_TILE,) * 3)
+    logits = np.full(counts * core, -12, np.float32)
+    inner = (slice(_COARSE_MARGIN, -_COARSE_MARGIN),) * 3
+    for corner, found in zip(corners, model.each([[tiles[*c]] for c in corners]), strict=True):
+        logits[*(slice(n, n + core) for n in corner)] = found[0][inner]
+    return Volume(logits[*map(slice, grid.shape)], grid)
+
+
+def fine_tiles(
+    ct: Volume, grid: Grid, coarse: Volume, corners: Array, model: Model
+) -> Iterator[tuple[Array, Array]]:
+    """Some tiles at a time: their corners, and the logits that are to be fused in their cores."""
+    inner, core = (slice(_FINE_MARGIN, -_FINE_MARGIN),) * 3, FINE_TILE - 2 * _FINE_MARGIN
+    for first in range(0, len(corners), _TILES_AT_ONCE):
+        some = corners[first : first + _TILES_AT_ONCE]
+        tiles = [_cube(grid, corner - _FINE_MARGIN, FINE_TILE) for corner in some]
+        images = [[scaled(ct.on(tile).array, model.window)] for tile in tiles]
+        # Only the coarse pass's doubt counts: it is too blurred to say where a wall lies.
+        doubts = [special.log_expit(coarse.on(_cube(grid, corner, core)).array) for corner in some]
+        yield some, np.concatenate([model.each(images)[:, :, *inner], np.array(doubts)[:, None]], 1)
+
+
+def _cube(grid: Grid, corner: Array, side: int) -> Grid:
+    return Grid.regular((side,) * 3, grid.origin_lps + corner @ grid.steps_lps, grid.steps_lps)
+
+
+def tiles_near(coarse: Volume, grid: Grid, threshold: float, region: Volume) -> Array:
+    """The corners of the fine tiles that hold any of what the coarse pass proposes."""
+    proposed = ndimage.maximum_filter(coarse.array > special.logit(threshold), 3)
+    points = coarse.grid.to_lps(np.argwhere(proposed))
+    at = np.round(grid.to_index(points[values_at(region, points) < 0])).astype(int)
+    core = FINE_TILE - 2 * _FINE_MARGIN
+    return np.asarray(np.unique(at.clip(0, np.array(grid.shape) - 1) // core, axis=0) * core)
+
+
+def arteries_in(ct: Volume, grid: Grid, region: Volume, models: Models) -> Voxels:
+    """The voxels of `grid` that may be artery, wherever `region` is below zero."""
+    coarse = coarse_pass(ct, grid, models.coarse, region)
+    corners = tiles_near(coarse, grid, models.coarse.threshold, region)
+    indices, chances = [np.empty((0, 3), int)], [np.empty((0, 2), np.float32)]
+    for some, logits in fine_tiles(ct, grid, coarse, corners, models.fine):
+        fused = np.moveaxis(models.fusion.each(logits), 1, -1)
+        tile, *within = np.nonzero(fused[..., 1] > special.logit(_LEAST_COURSE))
+        indices.append(some[tile] + np.transpose(within))
+        chances.append(special.expit(fused[tile, *within]))
+    at, (lumen, course) = np.concatenate(indices), np.concatenate(chances).T
+    kept = (at < grid.shape).all(axis=1) & (values_at(region, grid.to_lps(at)) < 0)
+    return Voxels(grid, at[kept], lumen[kept], course[kept])

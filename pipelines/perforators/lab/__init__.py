@@ -1,0 +1,17 @@
+"""Training and scoring for `perforators`."""
+
+from dicomnode.learning.lab import Lab
+from pipelines.perforators.lab import recipes
+from pipelines.perforators.lab.plots import sensitivity
+from pipelines.perforators.lab.scoring import evaluate
+
+LAB = Lab(
+    recipes={
+        "arteries_coarse": recipes.COARSE,
+        "arteries": recipes.FINE,
+        "fusion": recipes.FUSION,
+        "plain_arteries": recipes.PLAIN,
+    },
+    evaluate=evaluate,
+    plots=sensitivity,
+)

@@ -1,0 +1,67 @@
+"""What the scan's own values say of an artery, in sections across its centreline."""
+
+import numpy as np
+from scipy import ndimage, optimize, special
+
+from dicomnode.sdk import Array, Volume
+from pipelines.anatomy.planar import values_at
+
+STEP_MM = 0.5
+_RAYS = 24
+_FAT_DARKER_HU = 55.0
+
+
+def evenly(points_lps: Array, step_mm: float = STEP_MM) -> Array:
+    """A curve's points at about equal steps, with both of its ends."""
+    along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(points_lps, axis=0), axis=1))]
+    wanted = np.linspace(0, along[-1], max(round(along[-1] / step_mm), 1) + 1)
+    return np.stack([np.interp(wanted, along, axis) for axis in points_lps.T], axis=1)
+
+
+def frames_along(points_lps: Array) -> tuple[Array, Array]:
+    """Two unit vectors across a curve at each point, which twist as little as they can."""
+    ways = ndimage.gaussian_filter1d(np.gradient(points_lps, axis=0), 3, axis=0, mode="nearest")
+    ways /= np.linalg.norm(ways, axis=1, keepdims=True).clip(1e-9)
+    across, firsts = np.eye(3)[np.abs(ways[0]).argmin()], []
+    for way in ways:
+        across = across - (across @ way) * way
+        across /= max(np.linalg.norm(across), 1e-9)
+        firsts.append(across)
+    return np.array(firsts), np.cross(ways, firsts)
+
+
+def _rays(ct: Volume, points_lps: Array, radii_mm: Array) -> Array:
+    """Values as (point, direction, radius)."""
+    first, second = frames_along(points_lps)
+    turn = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)[:, None]
+    ways = first[:, None] * np.cos(turn) + second[:, None] * np.sin(turn)
+    return values_at(ct, points_lps[:, None, None] + ways[:, :, None] * radii_mm[:, None])
+
+
+def diameter_mm(ct: Volume, points_lps: Array, blood_hu: float) -> float | None:
+    """The width of the blurred tube of blood that fits the mean profile along some centreline.
+
+    An artery finer than the scanner's blur looks dimmer, not narrower, so its width at half
+    height would be the blur's. Medians over directions leave out veins and edges beside it.
+    """
+    radii = np.arange(0.1, 4.2, 0.2)
+    profiles = np.median(ndimage.uniform_filter1d(_rays(ct, points_lps, radii), 3, 0), axis=1)
+    grounds = np.median(profiles[:, radii > 3], axis=1, keepdims=True)
+    shares = np.median((profiles - grounds) / (blood_hu - grounds).clip(50), axis=0)
+
+    def misfit(guess: Array) -> Array:
+        radius, blur = guess
+        tube = special.chndtr((radius / blur) ** 2, 2, (radii / blur) ** 2)
+        return np.asarray((tube - shares) * np.sqrt(radii))
+
+    fit = optimize.least_squares(misfit, (0.6, 0.5), bounds=((0.05, 0.25), (3.0, 1.1)))
+    return 2 * float(fit.x[0]) if fit.success and shares[:3].mean() > 0.04 else None
+
+
+def in_muscle(ct: Volume, points_lps: Array, muscle_hu: float) -> Array:
+    """For each point, whether it lies in muscle: in a septum, fat lies on two opposite sides."""
+    values = _rays(ct, points_lps, np.arange(1.5, 6.1, 0.75))
+    smooth = ndimage.gaussian_filter(values, (1.5, 0, 0.6), mode="nearest")
+    darkest = smooth.min(axis=2)
+    opposite = np.roll(ndimage.minimum_filter1d(darkest, 3, axis=1, mode="wrap"), _RAYS // 2, 1)
+    return np.asarray(np.maximum(darkest, opposite).min(axis=1) > muscle_hu - _FAT_DARKER_HU)

@@ -1,0 +1,207 @@
+"""From one leg to its findings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dicomnode.sdk import Array, Finding, Kind, Measurement, Volume, codes
+from dicomnode.sdk.grid import triple
+from pipelines.anatomy.checks import clearance_of
+from pipelines.anatomy.landmarks import iliac_spine, patella_border
+from pipelines.anatomy.legs import Leg
+from pipelines.anatomy.planar import values_at
+from pipelines.perforators import profiles, ranking, terms
+from pipelines.perforators.arteries import Models, Voxels, arteries_in, grid_within
+from pipelines.perforators.branches import Branches, Piercing
+from pipelines.perforators.centrelines import trace
+from pipelines.perforators.tape import Line
+
+SECTOR_DEG = (-40.0, 140.0)
+"""Around the femur, from the front towards lateral: where perforators are listed."""
+_ARTERIES_MM, _PERFORATORS_MM = (-140.0, 170.0), (-45.0, 50.0)
+"""How far below and above the femur's shaft each are sought."""
+_LINE_MM = (300.0, 620.0)
+_MOST_DIAMETER_MM = 3.6
+_LEAST_IN_MUSCLE_MM = 7.0
+_LEAST_LOOSE_MM = 8.0
+"""What must be seen under the fascia of a perforator that can't be traced to a source."""
+
+
+@dataclass(frozen=True)
+class Thigh:
+    """One leg of a scan, and what is found in it."""
+
+    ct: Volume
+    leg: Leg
+    side: int
+    warn: Callable[[str], None]
+
+    @property
+    def name(self) -> str:
+        """Right or Left."""
+        return terms.SIDES[self.side].meaning
+
+    def voxels(self, models: Models) -> Voxels:
+        """What may be artery in this leg."""
+        leg, skin = self.leg, self.leg.tissues.skin.height
+        low, high = np.add(leg.shaft.span_mm, _ARTERIES_MM)
+        levels = leg.tissues.levels_mm[:, None, None]
+        region = np.where(leg.territory & (levels > low) & (levels < high), skin.array + 1, 9)
+        bounds = leg.compartment.bounds_lps(25)
+        bounds[:, 2] = np.clip(bounds[:, 2], low, high)
+        grid = grid_within(np.clip(bounds, *self.ct.grid.bounds_lps), self.ct.grid, self.side)
+        return arteries_in(self.ct, grid, Volume(region, skin.grid), models)
+
+    def findings(self, voxels: Voxels) -> list[Finding]:
+        """The arteries, the landmarks, and the perforators with the best first."""
+        fascia = self.leg.fascia
+        skeleton, traced = trace(voxels, fascia.height_mm(voxels.grid.to_lps(voxels.indices)))
+        points = skeleton.points_lps
+        branches = Branches(skeleton, fascia.height_mm(points), self._angles_deg(points))
+        large = skeleton.diameters_mm > 3.5
+        blood_hu = (
+            float(np.median(values_at(self.ct, points[large])))
+            if large.any()
+            else self.leg.artery[0]
+        )
+        descending_mm = branches.descending_mm
+        arteries = Finding(
+            terms.ARTERIES,
+            voxels.mask(traced, self.ct.grid) or None,
+            [
+                Measurement("artery_hu", blood_hu, terms.BLOOD, codes.HOUNSFIELD),
+                *terms.lengths(
+                    descending_diameter_mm=descending_mm,
+                    line_length_mm=self._line.length_mm if self._line else None,
+                ),
+            ],
+            terms.properties(
+                side=terms.SIDES[self.side],
+                descending_branch=terms.SIZEABLE if descending_mm else terms.NONE_SIZEABLE,
+            ),
+            f"{self.name} thigh arteries",
+        )
+        found = (self._perforator(branches, one, blood_hu) for one in branches.piercings())
+        ranked = sorted(filter(None, found), key=ranking.merit, reverse=True)
+        numbered = [
+            replace(f, label=f"{self.name} perforator {n}") for n, f in enumerate(ranked, 1)
+        ]
+        return [arteries, *self._landmarks.values(), *numbered]
+
+    def _angles_deg(self, points_lps: Array) -> Array:
+        away = points_lps - self.leg.shaft.at(points_lps[..., 2])
+        return np.asarray(np.degrees(np.arctan2(self.side * away[..., 0], -away[..., 1])))
+
+    @cached_property
+    def _clearance(self) -> Volume:
+        return clearance_of(self.ct)
+
+    def _is_seen(self, points_lps: Array) -> bool:
+        """Whether points lie well within the field of view, whose edge looks like skin."""
+        return bool((values_at(self._clearance, points_lps) > 3.5).all())
+
+    def _on_skin(self, point_lps: Array) -> Array | None:
+        """The nearest point of the skin, unless the field of view may hide a nearer one."""
+        skin = self.leg.tissues.skin
+        point = skin.nearest(point_lps)
+        is_seen = self._is_seen(point) and abs(skin.height_mm(point)) < 0.5
+        return point if is_seen else None
+
+    @cached_property
+    def _landmarks(self) -> dict[Kind, Finding]:
+        points = {
+            terms.SPINE: iliac_spine(self.leg.tissues, self.side, self.leg.shaft),
+            terms.PATELLA: patella_border(self.leg, self.side),
+        }
+        found = {}
+        for kind, point in points.items():
+            if point is not None and (mark := self._on_skin(point)) is not None:
+                found[kind] = Finding(
+                    kind,
+                    attributes=terms.properties(side=terms.SIDES[self.side]),
+                    label=f"{self.name} {kind.code.meaning.lower()}",
+                    point_lps=triple(point),
+                    skin_lps=triple(mark),
+                )
+        return found
+
+    @cached_property
+    def _line(self) -> Line | None:
+        if len(self._landmarks) < 2:
+            return None
+        spine, patella = (np.array(one.skin_lps) for one in self._landmarks.values())
+        line = Line(self.leg.tissues.skin, spine, patella, self.side)
+        if not _LINE_MM[0] < line.length_mm < _LINE_MM[1]:
+            why = f"the landmarks lie {line.length_mm:.0f} mm apart, so one of them must be wrong"
+        elif not self._is_seen(line.points_lps):
+            why = "the field of view cuts off the skin between the landmarks"
+        else:
+            return line
+        self.warn(f"{self.name} thigh: no offsets are given, because {why}.")
+        return None
+
+    def _perforator(
+        self, branches: Branches, piercing: Piercing, blood_hu: float
+    ) -> Finding | None:
+        point, tree = piercing.point_lps, branches.skeleton
+        low, high = np.add(self.leg.shaft.span_mm, _PERFORATORS_MM)
+        in_sector = SECTOR_DEG[0] < self._angles_deg(point) < SECTOR_DEG[1]
+        if not (in_sector and low < point[2] < high and self._is_seen(point)):
+            return None
+        supply, route = branches.supply(piercing), piercing.route
+        past_mm = tree.along_mm[route] - piercing.along_mm
+
+        def stretch(first_mm: float, last_mm: float) -> Array:
+            wanted = np.arange(
+                max(first_mm, past_mm[0]), min(last_mm, past_mm[-1]), profiles.STEP_MM
+            )
+            return np.stack([np.interp(wanted, past_mm, a) for a in tree.points_lps[route].T], 1)
+
+        if not supply.source and piercing.along_mm < _LEAST_LOOSE_MM:
+            return None
+        diameter_mm = profiles.diameter_mm(self.ct, stretch(-6, min(4, past_mm[-1] - 1)), blood_hu)
+        if diameter_mm and diameter_mm > _MOST_DIAMETER_MM:
+            return None
+        if diameter_mm and diameter_mm < least_diameter_mm(self.ct):
+            diameter_mm = None
+        deep = stretch(min(tree.along_mm[supply.leaves] - piercing.along_mm, -4), 0)
+        muscle_mm = profiles.in_muscle(self.ct, deep, self._muscle_hu).sum() * profiles.STEP_MM
+        course = (
+            terms.MUSCULOCUTANEOUS if muscle_mm >= _LEAST_IN_MUSCLE_MM else terms.SEPTOCUTANEOUS
+        )
+        skin = self._on_skin(point)
+        offsets = self._line.offsets_mm(skin) if self._line and skin is not None else None
+        start_mm = tree.along_mm[supply.leaves if supply.origin is None else supply.origin]
+        drawn = stretch(min(start_mm - piercing.along_mm, -4), np.inf)
+        return Finding(
+            terms.PERFORATOR,
+            measurements=terms.lengths(
+                diameter_mm=diameter_mm,
+                pedicle_length_mm=None if supply.origin is None else piercing.along_mm - start_mm,
+                intramuscular_length_mm=muscle_mm if supply.source else None,
+                fat_thickness_mm=None if skin is None else float(np.linalg.norm(skin - point)),
+                along_mm=offsets[0] if offsets else None,
+                across_mm=offsets[1] if offsets else None,
+            ),
+            attributes=terms.properties(
+                side=terms.SIDES[self.side],
+                source=terms.SOURCES[supply.source] if supply.source else None,
+                # An artery that was not followed to its source may yet enter muscle.
+                type=course if supply.source or course == terms.MUSCULOCUTANEOUS else None,
+                diameter=None if diameter_mm else terms.BELOW_RESOLUTION,
+            ),
+            point_lps=triple(point),
+            skin_lps=None if skin is None else triple(skin),
+            course_lps=[triple(one) for one in profiles.evenly(drawn, 1.5)],
+        )
+
+    @cached_property
+    def _muscle_hu(self) -> float:
+        return float(np.median(self.leg.tissues.ct.values(self.leg.muscle)))
+
+
+def least_diameter_mm(ct: Volume) -> float:
+    """Below this, a width rests on assumed contrast alone, and is not given."""
+    return max(0.7, *ct.grid.spacing_mm[1:])
