@@ -32,11 +32,12 @@ from dicomnode.workflow.routing import Router
 
 NOTE_CLASS = uid.KeyObjectSelectionDocumentStorage
 RESULT_CLASSES = {
-    "seg": uid.SegmentationStorage,
-    "sr": uid.ComprehensiveSRStorage,
-    "maps": uid.ParametricMapStorage,
-    "pictures": uid.SecondaryCaptureImageStorage,
-    "pdf": uid.EncapsulatedPDFStorage,
+    uid.SegmentationStorage: "seg",
+    uid.ComprehensiveSRStorage: "sr",
+    uid.Comprehensive3DSRStorage: "sr",
+    uid.ParametricMapStorage: "maps",
+    uid.SecondaryCaptureImageStorage: "pictures",
+    uid.EncapsulatedPDFStorage: "pdf",
 }
 
 
@@ -131,7 +132,7 @@ def _peer(config: Config, name: str, peer: Peer | WebPeer) -> str:
     services = _services(config, name, peer)
     try:
         asked = [uid.UID(one) for some in services.values() for one in some]
-        taken = probe(entity, peer, [*RESULT_CLASSES.values(), NOTE_CLASS, *asked])
+        taken = probe(entity, peer, [*RESULT_CLASSES, NOTE_CLASS, *asked])
         if "C-FIND" in services and FIND in taken:  # some accept the context from anyone
             with closing(DimseArchive(entity, peer)) as archive:
                 archive.find(Query("STUDY", {"StudyInstanceUID": uid.generate_uid(None)}))
@@ -147,10 +148,11 @@ def _peer(config: Config, name: str, peer: Peer | WebPeer) -> str:
         )
     if not any(name in route.send_to for route in config.routes):
         return f"{where} answers."
-    if lacking := [kind for kind in peer.objects if RESULT_CLASSES[kind] not in taken]:
+    wanted = {one: kind for one, kind in RESULT_CLASSES.items() if kind in peer.objects}
+    if lacking := {one: kind for one, kind in wanted.items() if one not in taken}:
         raise UsageError(
-            f"{where} does not accept {', '.join(lacking)}. Enable "
-            f"{', '.join(RESULT_CLASSES[kind].name for kind in lacking)} there, or change "
+            f"{where} does not accept {', '.join(dict.fromkeys(lacking.values()))}. Enable "
+            f"{', '.join(one.name for one in lacking)} there, or change "
             f"peers.{name}.objects or peers.{name}.syntaxes."
         )
     has_notes = peer.rejection_notes and NOTE_CLASS in taken
