@@ -38,13 +38,13 @@ soak: .venv/.installed-dev tools
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:
 	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ] \
-	  || [ ! -x /usr/bin/strace ] || [ ! -x /usr/bin/chromium ] \
+	  || [ ! -x /usr/bin/strace ] || [ ! -x /usr/bin/chromium ] || [ ! -x /usr/bin/pdftotext ] \
 	  || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
 	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
 	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
 	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc orthanc-dicomweb \
-	    strace chromium fonts-liberation; } >/dev/null \
-	  || echo "dcmtk, dicom3tools, Orthanc, strace or Chromium could not be installed, so tests will skip."; \
+	    strace chromium fonts-liberation poppler-utils; } >/dev/null \
+	  || echo "Some of the programs that tests use could not be installed, so those tests will skip."; \
 	fi
 
 $(BIN)/pip:

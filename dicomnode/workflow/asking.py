@@ -54,9 +54,8 @@ def request_for(
     for name in send_to:
         if fix := config.why_not_callable(name):
             raise UsageError(f"{fix}.")
-    route = Route(
-        pipeline=pipeline, options=dict(options), send_to=tuple(send_to), refusal_picture=False
-    )
+    lowered = {name.strip().lower(): value for name, value in options.items()}
+    route = Route(pipeline=pipeline, options=lowered, send_to=tuple(send_to), refusal_picture=False)
     Router([route], None, known)
     return route
 

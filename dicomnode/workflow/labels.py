@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import Session
 
@@ -20,7 +20,11 @@ _KEYWORDS = {
 _FORGOTTEN = ("patient_name", "birth_date", "description")
 _LONGEST = 256
 ADD_LABEL = (_add := insert(LabelRow)).on_conflict_do_update(
-    index_elements=["key"], set_={name: _add.excluded[name] for name in (*_FORGOTTEN, "words")}
+    index_elements=["key"],
+    set_={
+        name: func.coalesce(func.nullif(_add.excluded[name], ""), getattr(LabelRow, name))
+        for name in (*_FORGOTTEN, "study_date", "words")
+    },
 )
 
 

@@ -78,11 +78,14 @@ class Router:
         ]
 
     def verdicts(self, stacks: Sequence[Stack], made: Sequence[Plan]) -> list[dict[str, Any]]:
-        """For each stack, what each plan does with it. Another router's route has no number."""
+        """For each stack, what each plan does with it. A person's request has no number."""
         numbers = {id(route): number for number, (route, _) in enumerate(self._routes, start=1)}
         said: dict[Stack, list[dict[str, Any]]] = {stack: [] for stack in stacks}
         for plan in made:
+            asked = None if id(plan.route) in numbers else plan.route.match.get("SeriesInstanceUID")
             for stack, verdict in plan.verdicts.items():
+                if asked not in (None, stack.series_uid) and stack not in plan.taken:
+                    continue
                 refusal = plan.job.refusal if plan.job and stack in plan.taken else None
                 said[stack].append(
                     {

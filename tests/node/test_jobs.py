@@ -70,7 +70,8 @@ def test_the_log_is_structured_and_only_the_audit_trail_names_the_patient(site, 
         "SCANNER",
         "Secret",
     )
-    events = ["queued", "running", "waiting", "sending", *["sent"] * 4, "delivered"]
+    work = ["routed", "queued", "running", "analysed", "waiting", "complete"]
+    events = [*work, "sending", *["sent"] * 4, "delivered"]
     assert [entry["event"] for entry in later] == events
 
 

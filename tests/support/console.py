@@ -22,7 +22,8 @@ class Client(requests.Session):
 
     def request(self, method, url, **options):
         options = {"timeout": 180, **options, "allow_redirects": False}
-        return super().request(method, self.url + url, **options)
+        with self:  # a kept connection might be closed by the server just as it is used again
+            return super().request(method, self.url + url, **options)
 
     def form(self, path, **fields):
         return self.post(path, data={"csrf": self.csrf, **fields})

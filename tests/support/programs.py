@@ -28,9 +28,7 @@ def tool(name):
         name, path=os.pathsep.join(["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"])
     )
     if not found:
-        pytest.skip(
-            f"{name} is not installed (Debian: dcmtk, dicom3tools, orthanc, strace, chromium)"
-        )
+        pytest.skip(f"{name} is not installed (`make tools` installs it)")
     return found
 
 
@@ -212,16 +210,12 @@ class Node:
     @contextmanager
     def running(self):
         self.log.touch()
-        starts = self.log.read_text().count("is listening")
+        ready = "The console is at" if "[web]" in self.config.read_text() else "is listening"
+        starts = self.log.read_text().count(ready)
         with background(
             BIN / "dicomnode", "serve", "--config", self.config, log=self.log
         ) as process:
-            until(
-                lambda: (
-                    self.log.read_text().count("is listening") > starts
-                    or process.poll() is not None
-                )
-            )
+            until(lambda: self.log.read_text().count(ready) > starts or process.poll() is not None)
             assert process.poll() is None, self.log.read_text()
             yield process
 

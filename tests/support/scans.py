@@ -176,3 +176,13 @@ def seg_points(path):
             + np.array(group.PlanePositionSequence[0].ImagePositionPatient)
         )
     return {number: np.concatenate(parts) for number, parts in points.items()}
+
+
+def spotted(grid=None):
+    """Three bright blocks. On `upright()` they hold 0.72, 0.18 and 0.036 mL."""
+    grid = grid or upright()
+    array = np.random.default_rng(0).integers(-60, 60, grid.shape).astype(np.int16)
+    array[1:5, 3:9, 12:22] = 800
+    array[6:9, 12:16, 2:7] = 700
+    array[10, 4:7, 15:19] = 600
+    return Volume(array, grid)

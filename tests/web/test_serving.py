@@ -1,0 +1,114 @@
+"""The console's process, HTTPS, and a configuration that changes while the node runs."""
+
+import re
+import socket
+
+import psutil
+from pydicom import dcmread, uid
+from pynetdicom import AE
+
+from tests.support.archives import Certificates, serving
+from tests.support.console import PASSWORD, Client, signed_in
+from tests.support.programs import Node, echo, free_port, has_ended, modalities, storescp, until
+from tests.support.scans import series, spotted
+from tests.web.conftest import hook_server, reaches
+from tests.web.test_studies import jobs_of, study_id
+
+NEW = """
+[[routes]]
+pipeline = "spots"
+match.SeriesDescription = "new"
+send_to = ["second"]
+
+[peers.second]
+ae_title = "SECOND"
+host = "127.0.0.1"
+port = {port}
+
+[webhook]
+url = "http://127.0.0.1:{hook}"
+peer_down_seconds = 0
+
+[retention]
+min_free_gb = 1e9
+"""
+
+
+def console_of(process, port):
+    for child in psutil.Process(process.pid).children():
+        if not has_ended(child) and any(c.laddr.port == port for c in child.net_connections("tcp")):
+            return child
+    return None
+
+
+def test_a_changed_file_is_taken_up_in_mid_transfer_and_a_wrong_one_is_not(tmp_path):
+    node = Node(tmp_path, 'pipeline = "spots"\nmatch.SeriesDescription = "old"').with_console()
+    port, hook, sound = free_port(), hook_server(), node.config.read_text()
+    missed, paths = (
+        series(tmp_path / n, spotted(), SeriesDescription="new", PatientID=n)
+        for n in ("missed", "sent")
+    )
+    sender = AE("SCANNER")
+    sender.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
+    sender.network_timeout = sender.dimse_timeout = sender.acse_timeout = 300
+
+    def save(text):
+        """As an editor does, whole or not at all."""
+        (tmp_path / "saved").write_text(text)
+        (tmp_path / "saved").replace(node.config)
+
+    with serving(hook) as hook_port, storescp(tmp_path / "second", port) as second, node.running():
+        operator = signed_in(node, "operator", "operator")
+        assert node.send(*missed)
+        jobs_of(operator, study_id(operator, "missed"))
+        association = sender.associate("127.0.0.1", node.port, ae_title="DICOMNODE")
+        statuses = [association.send_c_store(dcmread(path)).Status for path in paths[:6]]
+        for old, new, why in (
+            ("send_to", "sendto", "Did you mean send_to?"),
+            ('"spots"', '"nothing"', "No pipeline is called"),
+            (f"port = {node.port}", f"port = {port}", "Restart the node to change node.port"),
+        ):
+            save(sound.replace(old, new))
+            until(lambda why=why: why in (operator.data("/routes")["problem"] or ""))
+            assert [route["pipeline"] for route in operator.data("/routes")["items"]] == ["spots"]
+        assert (echo(node.port), echo(node.port, "SECOND")) == (True, False)
+
+        save(sound + NEW.format(port=port, hook=hook_port))
+        until(lambda: len(operator.data("/routes")["items"]) == 2)
+        statuses += [association.send_c_store(dcmread(path)).Status for path in paths[6:]]
+        association.release()
+        assert (statuses, echo(node.port, "SECOND")) == ([0] * 12, True)
+        until(lambda: node.states(paths[0])[-1:] == ["delivered"])
+        assert node.jobs(missed[0]) == []
+        operator.form(f"/studies/{study_id(operator, 'missed')}/route")
+        reaches(node, missed, "delivered")
+        assert modalities(second).count("SEG") == 2
+
+        wanted = {("peer_down", "pacs"), ("disk_low", None)}
+        until(lambda: wanted <= {(alert["event"], alert["peer"]) for alert in hook.alerts()})
+        peers = {peer["name"]: peer["answers"] for peer in operator.data("/overview")["peers"]}
+        assert (peers["scanner"], peers["pacs"]) == (None, False)
+    assert [alert["peer"] for alert in hook.alerts()].count("pacs") == 1
+
+
+def test_the_first_link_https_and_a_process_that_returns_and_dies_with_the_node(tmp_path):
+    certificates = Certificates(tmp_path)
+    node = Node(tmp_path).with_console('certificate = "node.pem"\nkey = "node.key"')
+    with socket.create_server(("127.0.0.1", node.web_port)):
+        assert "FIX console: The console can't listen" in node.command("check").stdout
+    with node.running() as process:
+        link = until(lambda: re.search(r"(https://\S+)(/welcome/\S+)\n", node.log.read_text()))
+        client = Client(link[1])
+        client.verify = str(certificates.ca)
+        answer = client.form(link[2], name="first", password=PASSWORD, again=PASSWORD)
+        assert "Secure" in answer.headers["Set-Cookie"]
+        console = console_of(process, node.web_port)
+        assert console.nice() > psutil.Process(process.pid).nice() or console.nice() == 19
+        for one in (console, psutil.Process(process.pid)):
+            assert not any("libtorch" in part.path for part in one.memory_maps())
+        console.kill()
+        until(lambda: has_ended(console))
+        assert client.get("/users").status_code == 200
+        console = console_of(process, node.web_port)
+        process.kill()
+    until(lambda: has_ended(console))
