@@ -13,14 +13,19 @@ PERFORATOR = Kind(
     codes.private("PERFORATOR", "Perforating artery"),
     colour=(255, 220, 0),
     site=_THIGH,
+    optional=True,
 )
 SPINE = Kind(
-    "landmark", codes.private("ASIS", "Anterior superior iliac spine"), colour=(0, 220, 255)
+    "landmark",
+    codes.private("ASIS", "Anterior superior iliac spine"),
+    colour=(0, 220, 255),
+    optional=True,
 )
 PATELLA = Kind(
     "landmark",
     codes.private("PATELLABORDER", "Lateral border of the patella"),
     colour=(0, 220, 255),
+    optional=True,
 )
 SIDES = {RIGHT: codes.RIGHT, LEFT: codes.LEFT}
 
