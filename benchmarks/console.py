@@ -27,7 +27,7 @@ from tests.support.console import Client, signed_in
 from tests.support.ledgers import fill_jobs
 from tests.support.programs import Node, until
 
-JOBS, TURNS, PEOPLE, PAUSE_SECONDS = 100_000, 7, 5, 2.0
+JOBS, TURNS, PEOPLE, PAUSE_SECONDS = 100_000, 5, 5, 2.0
 PAGES = (
     "/", "/jobs", "/jobs?state=failed", "/jobs?state=delivered", "/jobs?before=500", "/studies",
     "/studies?state=delivered", "/jobs/777", "/audit", "/audit?actor=node", "/metrics",

@@ -54,6 +54,7 @@ def test_the_demo(tmp_path):
     done = dicomnode("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Lesions: 2 detected" in done.stdout
+    assert "one-time link: http://127.0.0.1:" in done.stdout
     held = {dcmread(path).Modality for path in tmp_path.glob("demo-output/*/pacs/stored/*")}
     assert held == {"SEG", "SR", "OT", "DOC"}
 

@@ -68,18 +68,25 @@ def demo(
         ) from None
     files = _study(scans, folder)
     ports = dict(zip(("node_port", "pacs_port", "web_port"), _free_ports(3), strict=True))
-    file, invitations = folder / "ae_config.toml", list[str]()
+    file = folder / "ae_config.toml"
     file.write_text(_CONFIG.format(host=_LOOPBACK, pipeline=_PIPELINE, **ports))
+    told: list[str] = []
+
+    def tell(link: str) -> None:
+        """It is said again under the results, which push it out of sight."""
+        told.append(link)
+        say(link)
+
     with (
         _pacs(folder / "pacs", ports["pacs_port"]),
         running_node(file) as config,
-        running_console(config, file, invitations.append),
+        running_console(config, file, tell),
     ):
         say(f"Node on port {ports['node_port']}, PACS on port {ports['pacs_port']}.")
         _send(files, config.node.ae_title, config.node.port)
         is_delivered = _show(config.node.data_dir, folder / "pacs" / "stored")
         if sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay:
-            say(f"\n{invitations[0]}\nCtrl-C ends the demo.")
+            say(f"\n{told[0]}\nCtrl-C ends the demo.")
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()

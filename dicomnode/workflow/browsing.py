@@ -129,15 +129,14 @@ def find_studies(ledger: Ledger, wanted: Wanted) -> dict[str, Any]:
 
 def find_entries(ledger: Ledger, actor: str = "", before: int | None = None) -> dict[str, Any]:
     """The audit trail, or the part of one user (with their tokens) or peer."""
-    query = select(AuditRow).order_by(AuditRow.id.desc()).limit(PAGE + 1)
-    if actor:
-        query = query.where(
-            (AuditRow.actor == actor) | AuditRow.actor.between(f"{actor} (", f"{actor} )")
-        )
-    if before:
-        query = query.where(AuditRow.id < before)
+    newest = select(AuditRow).order_by(AuditRow.id.desc()).limit(PAGE + 1)
+    newest = newest.where(AuditRow.id < before) if before else newest
+    # Asked as one condition, these two would have SQLite sort all of the node's own entries.
+    whose = AuditRow.actor == actor, AuditRow.actor.between(f"{actor} (", f"{actor} )")
+    queries = [newest.where(condition) for condition in whose] if actor else [newest]
     with ledger.reading() as session:
-        return _page([describe_entry(row) for row in session.scalars(query)])
+        entries = [describe_entry(row) for query in queries for row in session.scalars(query)]
+    return _page(sorted(entries, key=lambda entry: -entry["id"]))
 
 
 def describe_label(label: LabelRow) -> dict[str, Any]:

@@ -193,6 +193,9 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_bound_by_its_owners_role(sit
 
     stale = {"url": f"/api/jobs/{held['id']}/release", "json": {"version": "old"}}
     assert script.post(**stale).status_code == 409
+    assert script.get(f"/api/jobs/{held['id']}").ok
+    last = operator.data("/audit?actor=scripter")["items"][0]
+    assert (last["event"], last["actor"].startswith("scripter (token ")) == ("viewed", True)
     operator.form("/users/scripter/role", role="viewer")
     assert script.post(**stale).status_code == 403
     owner.form(re.search(r"/account/tokens/\d+/revoke", shown)[0])
