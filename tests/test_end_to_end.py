@@ -90,3 +90,5 @@ def test_a_built_wheel_runs_outside_the_checkout_with_no_network(tmp_path):
     assert done.returncode == 0, done.stderr
     assert len(json.loads((tmp_path / "out" / "result.json").read_text())["findings"]) == 3
     assert (site / "dicomnode" / "workflow" / "migrations" / "env.py").exists()
+    for name in ("templates/base.html", "static/viewer.js"):
+        assert (site / "dicomnode" / "web" / name).exists()

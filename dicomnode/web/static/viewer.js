@@ -19,7 +19,7 @@ class Viewer {
     this.listenToControls();
     this.listenToPointer();
     const first = this.marks.find((mark) => mark.place !== null) ?? this.marks[0];
-    await (first ? this.jump(first) : this.go(this.view.shape[0] >> 1));
+    await (first ? this.jump(first, true) : this.go(this.view.shape[0] >> 1));
     if (first && this.view.modality === "CT" && this.isInLung(first)) this.controls.preset.value = "-600 1500";
     this.applyPreset();
   }
@@ -53,13 +53,13 @@ class Viewer {
     this.go(this.controls.slice.valueAsNumber + by);
   }
 
-  async jump(mark) {
+  async jump(mark, isAtStart = false) {
     this.chosen = mark;
     this.centre = mark.point.slice(1).map((at) => at + 0.5);
     const values = document.getElementById(`finding-${mark.id}`);
     for (const one of document.querySelectorAll(".findings [aria-current]")) one.ariaCurrent = null;
     values.ariaCurrent = document.querySelector(`[data-jump="${mark.id}"]`).ariaCurrent = "true";
-    if (this.slice) values.parentElement.scrollTop = values.offsetTop;
+    if (!isAtStart) values.parentElement.scrollTop = values.offsetTop;
     await this.go(Math.round(mark.point[0]));
     this.draw();
   }
