@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dicomnode.errors import UsageError
-from dicomnode.imaging.writer import write_series
+from dicomnode.imaging.writer import write_series, write_xray
 from dicomnode.results.store import read_findings
 from dicomnode.sdk import Finding, Pipeline
 from dicomnode.worker.discovery import declare, load_pipeline
@@ -16,7 +16,7 @@ from dicomnode.worker.job import read_result
 from dicomnode.worker.requests import jobs_for
 from dicomnode.worker.runner import run_job
 
-__all__ = ["Outcome", "run_pipeline", "write_series"]
+__all__ = ["Outcome", "run_pipeline", "write_series", "write_xray"]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ _ACQUISITION = (
     "RescaleType", "MagneticFieldStrength", "EchoTime", "RepetitionTime", "InversionTime",
     "FlipAngle", "DiffusionBValue", "ComplexImageComponent", "FrameTime", "PatientOrientation",
     "PixelIntensityRelationship", "EchoTrainLength", "ImagingFrequency",
+    "FieldOfViewHorizontalFlip", "FieldOfViewRotation",
+    "CollimatorLeftVerticalEdge", "CollimatorRightVerticalEdge", "CollimatorUpperHorizontalEdge",
+    "CollimatorLowerHorizontalEdge", "ShutterLeftVerticalEdge", "ShutterRightVerticalEdge",
+    "ShutterUpperHorizontalEdge", "ShutterLowerHorizontalEdge",
 )  # fmt: skip
 
 

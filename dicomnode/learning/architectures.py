@@ -17,6 +17,10 @@ class Network(nn.Module):
     multiple: tuple[int, int, int]
     """What each side of the input must be a multiple of."""
 
+    def encode(self, inputs: Tensor) -> Tensor:
+        """The encoder's deepest features, for another network to build on."""
+        raise UsageError(f"{type(self).__name__} has no encoder to share.")
+
     def heads(self, inputs: Tensor) -> dict[str, tuple[Tensor, float]]:
         """Every output that training supervises, with its weight in the loss."""
         return {"final": (self(inputs), 1.0)}

@@ -89,13 +89,13 @@ class TrainedModel:
         return {name: Volume(result[n], grid) for n, name in enumerate(self.spec.outputs)}
 
     @torch.inference_mode()
-    def each(self, patches: Sequence[Sequence[Array]] | Array) -> Array:
-        """The logits of small patches of one size, as (patch, output, slice, row, column)."""
-        logits = []
+    def each(self, patches: Sequence[Sequence[Array]] | Array, encode: bool = False) -> Array:
+        """The logits of small patches of one size, or with `encode` the encoder's features."""
+        logits, run = [], self.network.encode if encode else self.network
         for start in range(0, len(patches), _PATCHES_AT_ONCE):
             some = torch.from_numpy(np.array(patches[start : start + _PATCHES_AT_ONCE], np.float32))
             with fast_precision(self._device):
-                found = self.network(some.to(self._device, memory_format=torch.channels_last_3d))
+                found = run(some.to(self._device, memory_format=torch.channels_last_3d))
             logits.append(found.float().cpu().numpy())
         return np.concatenate(logits)
 

@@ -187,5 +187,5 @@ def _card(recipe: Recipe, spec: Spec, preset: str, step: int, score: float) -> s
         f"These are the weights after step {step} of {recipe.steps} "
         f"({recipe.batch_size} patches a step, seed {recipe.seed}, "
         f"losses {', '.join(recipe.losses)}), "
-        f"with a mean validation Dice of {score:.3f}.\n"
+        f"with a validation score of {score:.3f}.\n"
     )

@@ -18,6 +18,8 @@ _SYMBOLS = {
     codes.HOUNSFIELD: "HU",
     codes.COUNT: "",
     codes.SCORE: "",
+    codes.FRACTION: "",
+    codes.DEGREE: "degrees",
     codes.PER_SECOND: "1/s",
 }
 
@@ -73,7 +75,12 @@ class Measurement:
 
     def __str__(self) -> str:
         size = abs(self.value)
-        whole = size >= 100 or self.unit in (codes.HOUNSFIELD, codes.COUNT, codes.MILLIMETRE)
+        whole = size >= 100 or self.unit in (
+            codes.HOUNSFIELD,
+            codes.COUNT,
+            codes.MILLIMETRE,
+            codes.DEGREE,
+        )
         decimals = 0 if whole or not size else 1 if size >= 1 else 2
         return f"{self.value:z.{max(decimals, self.decimals)}f} {self.symbol}".strip()
 
@@ -103,6 +110,11 @@ class Finding:
     """Where to mark it on the skin."""
     course_lps: Sequence[Triple] = ()
     """A vessel's centreline, downstream."""
+    frame: int | None = None
+    """The frame of an X-ray that this finding is about, from 1."""
+    projection: Sequence[Sequence[float]] = ()
+    """A 3 x 4 matrix from LPS millimetres to that frame's (column, row), the centre of its first
+    pixel being (0, 0). The SR gives every finding's point on the frame, where it falls in it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self.label or self.kind.code.meaning)

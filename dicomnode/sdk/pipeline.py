@@ -6,11 +6,13 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 from dicomnode.sdk.findings import Finding, Report
 from dicomnode.sdk.grid import Array, Grid
+from dicomnode.sdk.projection import Projection
 from dicomnode.sdk.volume import Mask, Volume
 
 Evidence = Literal["real", "simulated", "phantom"]
@@ -23,7 +25,7 @@ Match = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Input:
-    """One volume that a pipeline needs, and how to choose it from a study."""
+    """One volume or X-ray that a pipeline needs, and how to choose it from a study."""
 
     modality: str | tuple[str, ...]
     """With both CT and MR, a NIfTI file is taken for CT if it has values well below zero."""
@@ -46,6 +48,10 @@ class Input:
     """With `Together`: takes a set for each value of this keyword. See `Case.volumes`."""
     unless: str = ""
     """With `Together`: left out of a job that has this other input."""
+    prior_days: int = 0
+    """If set, this input is a prior: the patient's newest series that suits, from the same study
+    or one at most this many days earlier. Such a series is also a job by itself, without the
+    other inputs, whose findings `Case.stored` hands to the later jobs."""
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -101,8 +107,15 @@ class Model(Protocol):
     def logits(self, channels: Sequence[Array], grid: Grid, head: str = ...) -> dict[str, Volume]:
         """Each output's logit, for prepared input channels on `grid`."""
 
-    def each(self, patches: Sequence[Sequence[Array]] | Array) -> Array:
-        """The logits of small patches of one size, as (patch, output, slice, row, column)."""
+    def each(self, patches: Sequence[Sequence[Array]] | Array, encode: bool = ...) -> Array:
+        """The logits of small patches of one size, as (patch, output, slice, row, column).
+
+        With `encode`, the encoder's deepest features take the place of the outputs.
+        """
+
+
+def _no_projection(name: str) -> Projection:
+    raise KeyError(name)
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,12 @@ class Case:
     """The names of the inputs that are present."""
     options: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    projection: Callable[[str], Projection] = _no_projection
+    """For an input whose modality is XA, RF or DX."""
+    stored: Mapping[str, Sequence[Finding]] = field(default_factory=dict)
+    """For each prior that had a job of its own with the same models, that job's findings."""
+    dates: Mapping[str, date] = field(default_factory=dict)
+    """When each prior was scanned, where its header says."""
 
     def volumes(self, name: str) -> list[Volume]:
         """Every volume of an input that takes several."""

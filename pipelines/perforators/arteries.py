@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
 from dicomnode.learning.inference import scaled
-from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from dicomnode.sdk import Array, Grid, Model, Volume
+from pipelines.anatomy.centrelines import Voxels
 from pipelines.anatomy.planar import values_at
 from pipelines.perforators import network as network  # registers the architectures
 
@@ -28,31 +29,6 @@ class Models:
     coarse: Model
     fine: Model
     fusion: Model
-
-
-@dataclass(frozen=True)
-class Voxels:
-    """The voxels of a grid that may be artery, with two probabilities for each."""
-
-    grid: Grid
-    indices: Array
-    lumen: Array
-    course: Array
-    """Of lying in an artery or beside its centreline, so that even the finest is unbroken."""
-
-    def mask(self, chosen: Array, on: Grid) -> Mask:
-        """The lumen in some of the voxels, on a scan's own grid."""
-        chosen = chosen & (self.lumen > 0.03)
-        if not chosen.any():
-            return Mask.empty(on)
-        at = self.indices[chosen]
-        box = tuple(
-            slice(int(low), int(high) + 1) for low, high in zip(at.min(0), at.max(0), strict=True)
-        )
-        box = self.grid.widened(box, (2, 2, 2))
-        shares = np.zeros(self.grid.crop(box).shape, np.uint8)
-        shares[*(at - [side.start for side in box]).T] = self.lumen[chosen] * 255
-        return Volume(shares, self.grid.crop(box)).above(127, on=on)
 
 
 def grid_within(bounds_lps: Array, scan: Grid, side: int) -> Grid:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dicomnode.sdk import Array
-from pipelines.perforators.centrelines import Skeleton
+from pipelines.anatomy.centrelines import Skeleton
 
 Source = Literal["descending", "oblique", "transverse", "ascending", "femoral", "deep femoral"]
 SIZEABLE_MM = 1.5

@@ -10,7 +10,7 @@ from scipy import ndimage
 from dicomnode.sdk import Array, Finding, Grid, Picture, Volume, union
 from dicomnode.sdk.drawing import Plane, Sheet, caption, draw_slice, shade
 from dicomnode.sdk.rendering import Surface, render, smoothed, view_of
-from pipelines.anatomy import planar
+from pipelines.anatomy import curves, planar
 from pipelines.anatomy.tissues import AIR_BELOW_HU, BONE_FROM_HU
 from pipelines.perforators import profiles, terms
 
@@ -154,10 +154,8 @@ def _close_up(ct: Volume, perforator: Finding) -> Picture:
 
 def _curved(axes: Axes, ct: Volume, perforator: Finding) -> None:
     """The artery pulled straight."""
-    course = profiles.evenly(np.array(perforator.course_lps))
-    across, through = (
-        ndimage.gaussian_filter1d(v, 4, axis=0) for v in profiles.frames_along(course)
-    )
+    course = curves.evenly(np.array(perforator.course_lps), profiles.STEP_MM)
+    across, through = (ndimage.gaussian_filter1d(v, 4, axis=0) for v in curves.frames_along(course))
     sideways, deep = np.linspace(-10, 10, 81)[:, None, None], np.linspace(-0.6, 0.6, 3)
     points = course + sideways * across + deep[:, None, None, None] * through
     image = planar.values_at(ct, points).max(axis=0)

@@ -4,30 +4,12 @@ import numpy as np
 from scipy import ndimage, optimize, special
 
 from dicomnode.sdk import Array, Volume
+from pipelines.anatomy.curves import frames_along
 from pipelines.anatomy.planar import values_at
 
 STEP_MM = 0.5
 _RAYS = 24
 _FAT_DARKER_HU = 55.0
-
-
-def evenly(points_lps: Array, step_mm: float = STEP_MM) -> Array:
-    """A curve's points at about equal steps, with both of its ends."""
-    along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(points_lps, axis=0), axis=1))]
-    wanted = np.linspace(0, along[-1], max(round(along[-1] / step_mm), 1) + 1)
-    return np.stack([np.interp(wanted, along, axis) for axis in points_lps.T], axis=1)
-
-
-def frames_along(points_lps: Array) -> tuple[Array, Array]:
-    """Two unit vectors across a curve at each point, which twist as little as they can."""
-    ways = ndimage.gaussian_filter1d(np.gradient(points_lps, axis=0), 3, axis=0, mode="nearest")
-    ways /= np.linalg.norm(ways, axis=1, keepdims=True).clip(1e-9)
-    across, firsts = np.eye(3)[np.abs(ways[0]).argmin()], []
-    for way in ways:
-        across = across - (across @ way) * way
-        across /= max(np.linalg.norm(across), 1e-9)
-        firsts.append(across)
-    return np.array(firsts), np.cross(ways, firsts)
 
 
 def _rays(ct: Volume, points_lps: Array, radii_mm: Array) -> Array:

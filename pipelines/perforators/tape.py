@@ -6,13 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from dicomnode.sdk import Array
+from pipelines.anatomy.curves import evenly, length_mm
 from pipelines.anatomy.planar import Surface
-from pipelines.perforators.profiles import evenly
-
-
-def length_mm(points_lps: Array) -> float:
-    """The length of a curve."""
-    return float(np.linalg.norm(np.diff(points_lps, axis=0), axis=1).sum())
 
 
 def taut(skin: Surface, start_lps: Array, end_lps: Array) -> Array:

@@ -8,14 +8,15 @@ import numpy as np
 
 from dicomnode.sdk import Array, Finding, Kind, Measurement, Volume, codes
 from dicomnode.sdk.grid import triple
+from pipelines.anatomy.centrelines import trace
 from pipelines.anatomy.checks import clearance_of
+from pipelines.anatomy.curves import evenly
 from pipelines.anatomy.landmarks import iliac_spine, patella_border
 from pipelines.anatomy.legs import Leg
 from pipelines.anatomy.planar import values_at
 from pipelines.perforators import profiles, ranking, terms
 from pipelines.perforators.arteries import Models, Voxels, arteries_in, grid_within
 from pipelines.perforators.branches import Branches, Piercing
-from pipelines.perforators.centrelines import trace
 from pipelines.perforators.tape import Line
 
 SECTOR_DEG = (-40.0, 140.0)
@@ -57,7 +58,7 @@ class Thigh:
     def findings(self, voxels: Voxels) -> list[Finding]:
         """The arteries, the landmarks, and the perforators with the best first."""
         fascia = self.leg.fascia
-        skeleton, traced = trace(voxels, fascia.height_mm(voxels.grid.to_lps(voxels.indices)))
+        skeleton, traced = trace(voxels, self._root)
         points = skeleton.points_lps
         branches = Branches(skeleton, fascia.height_mm(points), self._angles_deg(points))
         large = skeleton.diameters_mm > 3.5
@@ -89,6 +90,14 @@ class Thigh:
             replace(f, label=f"{self.name} perforator {n}") for n, f in enumerate(ranked, 1)
         ]
         return [arteries, *self._landmarks.values(), *numbered]
+
+    def _root(self, points_lps: Array, depths_mm: Array) -> list[int]:
+        """The top of a tree's thickest vessel; in a short, fine one, its deepest point."""
+        heights_mm = self.leg.fascia.height_mm(points_lps)
+        deep = (depths_mm >= min(0.7 * depths_mm.max(), 1.8)) & (heights_mm < -4)
+        if deep.any() and (depths_mm.max() > 1.3 or np.ptp(points_lps[deep, 2]) > 60):
+            return [int(np.where(deep, points_lps[:, 2] + depths_mm, -np.inf).argmax())]
+        return [int(heights_mm.argmin())]
 
     def _angles_deg(self, points_lps: Array) -> Array:
         away = points_lps - self.leg.shaft.at(points_lps[..., 2])
@@ -194,7 +203,7 @@ class Thigh:
             ),
             point_lps=triple(point),
             skin_lps=None if skin is None else triple(skin),
-            course_lps=[triple(one) for one in profiles.evenly(drawn, 1.5)],
+            course_lps=[triple(one) for one in evenly(drawn, 1.5)],
         )
 
     @cached_property

@@ -21,6 +21,12 @@ _LUNG_VALIDATION = {
 }
 _LABELS: dict[str, dict[str, tuple[int, ...]]] = {
     "liver_ct": {"liver": (1, 2), "lesion": (2,)},
+    "aorta_ct": {
+        "aorta": (1,),
+        "brachiocephalic": (2,),
+        "left carotid": (3,),
+        "left subclavian": (4,),
+    },
     "lung_ct": {"nodule": (1,), "doubtful": (2,)},
     "nodule_patches": {"nodule": (1,), "doubtful": (2,)},
     "organs_ct": {

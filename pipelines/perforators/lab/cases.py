@@ -12,6 +12,7 @@ from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.lab import Split
 from dicomnode.sdk import Array, Grid, Triple, Volume
 from dicomnode.sdk.grid import triple
+from pipelines.anatomy.lab.tubes import drawn
 from pipelines.anatomy.tissues import BONE_FROM_HU
 from pipelines.perforators import MODELS
 from pipelines.perforators.arteries import (
@@ -28,7 +29,6 @@ from pipelines.perforators.lab.bodies import SEEDS, Body, real_bodies, stray_ves
 from pipelines.perforators.lab.phantom import phantom
 from pipelines.perforators.lab.scanner import Scanner, Scene
 from pipelines.perforators.lab.trees import Bolus, grow
-from pipelines.perforators.lab.tubes import drawn
 
 _FINE_COURSE_MM, _COARSE_COURSE_MM = 0.75, 1.2
 

@@ -8,8 +8,8 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from dicomnode.sdk import Array, Grid, Mask, Triple, Volume
+from pipelines.anatomy.lab.tubes import drawn, segments_of
 from pipelines.perforators.lab.trees import Tree
-from pipelines.perforators.lab.tubes import drawn, segments_of
 
 _SLAB, _OVERLAP = 48, 4
 

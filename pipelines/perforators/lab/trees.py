@@ -9,9 +9,9 @@ from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
 from dicomnode.sdk import Array
+from pipelines.anatomy.lab.tubes import Tube
 from pipelines.perforators.branches import Source
 from pipelines.perforators.lab.thighs import SEPTUM_DEPTH, Thigh
-from pipelines.perforators.lab.tubes import Tube
 
 _STEP_MM = 1.2
 _APART_MM = 14.0

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import optimize
 
 from dicomnode.sdk import Array
+from pipelines.anatomy.curves import along_mm, length_mm
 from pipelines.perforators.lab.thighs import ANGLES_DEG, Thigh
 
 _PIECES = 24
@@ -43,7 +44,7 @@ def _shortest(thigh: Thigh, start: Array, end: Array, pieces: int) -> Array:
 
 
 def _length_mm(thigh: Thigh, places: Array) -> float:
-    return float(np.linalg.norm(np.diff(_skin(thigh, places), axis=0), axis=1).sum())
+    return length_mm(_skin(thigh, places))
 
 
 def offsets_mm(
@@ -52,7 +53,7 @@ def offsets_mm(
     """A row of along and across for each point."""
     ends = _nearest_place(thigh, spine_lps), _nearest_place(thigh, patella_lps)
     line = _shortest(thigh, *ends, _PIECES)
-    along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(_skin(thigh, line), axis=0), axis=1))]
+    along = along_mm(_skin(thigh, line))
 
     def foot(at_mm: float) -> Array:
         return np.array([np.interp(at_mm, along, axis) for axis in line.T])

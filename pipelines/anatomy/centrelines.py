@@ -1,6 +1,7 @@
 """Centrelines through voxels that may be artery: cheapest paths, rooted where blood comes from."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +10,41 @@ from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from dicomnode.sdk import Array
-from pipelines.perforators.arteries import Voxels
+from dicomnode.sdk import Array, Grid, Mask, Volume
 
 _GAP_MM, _GAP_COST = 5.0, 25.0
 _LEAST_SURE_MM3 = 4.0
-_SPUR_MM = 2.5
+_SPUR_VOXELS = 4
 _FORWARD = [way for way in itertools.product((-1, 0, 1), repeat=3) if way > (0, 0, 0)]
+
+
+Roots = Callable[[Array, Array], Sequence[int]]
+"""Given one tree's voxels and their depths under its wall, the positions at which blood enters."""
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """The voxels of a grid that may be artery, with two probabilities for each."""
+
+    grid: Grid
+    indices: Array
+    lumen: Array
+    course: Array
+    """Of lying in an artery or beside its centreline, so that even the finest is unbroken."""
+
+    def mask(self, chosen: Array, on: Grid) -> Mask:
+        """The lumen in some of the voxels, on a scan's own grid."""
+        chosen = chosen & (self.lumen > 0.03)
+        if not chosen.any():
+            return Mask.empty(on)
+        at = self.indices[chosen]
+        box = tuple(
+            slice(int(low), int(high) + 1) for low, high in zip(at.min(0), at.max(0), strict=True)
+        )
+        box = self.grid.widened(box, (2, 2, 2))
+        shares = np.zeros(self.grid.crop(box).shape, np.uint8)
+        shares[*(at - [side.start for side in box]).T] = self.lumen[chosen] * 255
+        return Volume(shares, self.grid.crop(box)).above(127, on=on)
 
 
 @dataclass(frozen=True)
@@ -74,8 +103,8 @@ class Skeleton:
         return np.asarray(side[route])
 
 
-def trace(voxels: Voxels, heights_mm: Array) -> tuple[Skeleton, Array]:
-    """The centrelines, and which voxels belong to them. Heights are over the deep fascia."""
+def trace(voxels: Voxels, roots_of: Roots) -> tuple[Skeleton, Array]:
+    """The centrelines, and which voxels belong to them."""
     points = voxels.grid.to_lps(voxels.indices)
     voxel_mm3 = float(np.prod(voxels.grid.spacing_mm))
     first, second = _touching(voxels.indices, voxels.grid.shape)
@@ -92,10 +121,12 @@ def trace(voxels: Voxels, heights_mm: Array) -> tuple[Skeleton, Array]:
         np.linalg.norm(points[first] - points[second], axis=1) * 2 / (ease[first] + ease[second])
     )
     graph = _graph(first, second, costs, len(points)) + _bridges(points, parts, depths)
-    roots = _roots(graph, points, depths, heights_mm[kept])
+    _, trees = csgraph.connected_components(graph, directed=False)
+    each = np.split(np.argsort(trees), np.cumsum(np.bincount(trees))[:-1])
+    roots = np.concatenate([own[list(roots_of(points[own], depths[own]))] for own in each])
     cost, before, _ = csgraph.dijkstra(graph, False, roots, True, min_only=True)
     tree = KDTree(points)
-    centres, parents = _branches(tree, course, depths, cost, before)
+    centres, parents = _branches(tree, course, depths, cost, before, np.cbrt(voxel_mm3))
     areas = np.bincount(KDTree(centres).query(points)[1], voxels.lumen[kept], len(centres))
     return Skeleton(centres, parents, _diameters(centres, parents, areas * voxel_mm3)), kept
 
@@ -144,22 +175,8 @@ def _bridges(points: Array, parts: Array, depths: Array) -> sparse.csr_array:
     return _graph(first.astype(int), second.astype(int), costs, len(points))
 
 
-def _roots(graph: sparse.csr_array, points: Array, depths: Array, heights_mm: Array) -> list[int]:
-    """In each tree, the top of its thickest vessel; in a short, fine one, its deepest point."""
-    _, trees = csgraph.connected_components(graph, directed=False)
-    roots = []
-    for own in np.split(np.argsort(trees), np.cumsum(np.bincount(trees))[:-1]):
-        thick = own[depths[own] >= min(0.7 * depths[own].max(), 1.8)]
-        deep = thick[heights_mm[thick] < -4]
-        if len(deep) and (depths[own].max() > 1.3 or np.ptp(points[deep, 2]) > 60):
-            roots.append(int(deep[(points[deep, 2] + depths[deep]).argmax()]))
-        else:
-            roots.append(int(own[heights_mm[own].argmin()]))
-    return roots
-
-
 def _branches(
-    voxels: KDTree, course: Array, depths: Array, cost: Array, before: Array
+    voxels: KDTree, course: Array, depths: Array, cost: Array, before: Array, voxel_mm: float
 ) -> tuple[Array, Array]:
     """Follow the farthest voxel that no centreline explains back to one, until none is left."""
     points = voxels.data
@@ -174,11 +191,11 @@ def _branches(
             path.append(before[path[-1]])
         path.reverse()
         parent = owners[before[path[0]]] if before[path[0]] >= 0 else -1
-        for around in voxels.query_ball_point(points[path], depths[path] + 1.6):
+        for around in voxels.query_ball_point(points[path], depths[path] + 2.6 * voxel_mm):
             explained[around] = True
-        if np.linalg.norm(np.diff(points[path], axis=0), axis=1).sum() < _SPUR_MM:
+        if np.linalg.norm(np.diff(points[path], axis=0), axis=1).sum() < _SPUR_VOXELS * voxel_mm:
             continue
-        cores = voxels.query_ball_point(points[path], depths[path] + 0.7)
+        cores = voxels.query_ball_point(points[path], depths[path] + 1.15 * voxel_mm)
         line = np.array([np.average(points[core], 0, course[core] ** 2) for core in cores])
         line = ndimage.gaussian_filter1d(line, 1.5, axis=0, mode="nearest")
         own = np.unique(np.concatenate(cores))

@@ -7,8 +7,9 @@ import numba
 import numpy as np
 
 from dicomnode.sdk import Array, Grid
+from pipelines.anatomy import curves
 
-_REACH_MM = 12.0  # more than any piece is long and thick
+_LONGEST_MM = 8.0  # of a straight piece
 _SAMPLES = 4
 """Along each axis of a voxel; the 64 samples are the bits of one integer."""
 
@@ -24,8 +25,7 @@ class Tube:
     @property
     def along_mm(self) -> Array:
         """Each point's distance from the first."""
-        steps = np.linalg.norm(np.diff(self.points_lps, axis=0), axis=1)
-        return np.asarray(np.r_[0, np.cumsum(steps)])
+        return curves.along_mm(self.points_lps)
 
 
 def segments_of(tubes: Sequence[Tube]) -> Array:
@@ -44,7 +44,8 @@ def drawn(segments: Array, grid: Grid, least_radius_mm: float = 0.0) -> tuple[Ar
     """
     spacing = np.linalg.norm(grid.steps_lps, axis=1)
     low, high = grid.bounds_lps[:, 2]
-    segments = segments[np.abs(segments[:, 2] - (low + high) / 2) < (high - low) / 2 + _REACH_MM]
+    reach_mm = (high - low) / 2 + segments[:, 6] + _LONGEST_MM
+    segments = segments[np.abs(segments[:, 2] - (low + high) / 2) < reach_mm]
     ends = grid.to_index(segments[:, :6].reshape(-1, 2, 3)) * spacing
     radii = np.maximum(segments[:, 6], least_radius_mm)
     bits, hu = np.zeros(grid.shape, np.uint64), np.zeros(grid.shape, np.float32)
