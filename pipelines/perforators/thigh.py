@@ -8,14 +8,14 @@ import numpy as np
 
 from dicomnode.sdk import Array, Finding, Kind, Measurement, Volume, codes
 from dicomnode.sdk.grid import triple
-from pipelines.anatomy.centrelines import trace
+from pipelines.anatomy.centrelines import Voxels, trace
 from pipelines.anatomy.checks import clearance_of
 from pipelines.anatomy.curves import evenly
 from pipelines.anatomy.landmarks import iliac_spine, patella_border
 from pipelines.anatomy.legs import Leg
 from pipelines.anatomy.planar import values_at
 from pipelines.perforators import profiles, ranking, terms
-from pipelines.perforators.arteries import Models, Voxels, arteries_in, grid_within
+from pipelines.perforators.arteries import Models, arteries_in, grid_within
 from pipelines.perforators.branches import Branches, Piercing
 from pipelines.perforators.tape import Line
 
