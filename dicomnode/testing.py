@@ -2,17 +2,17 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dicomnode.errors import UsageError
 from dicomnode.imaging.writer import write_series, write_xray
-from dicomnode.results.store import read_findings
+from dicomnode.results.store import read_findings, write_findings
 from dicomnode.sdk import Finding, Pipeline
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.job import read_result
+from dicomnode.worker.job import Job, Revision, read_result
 from dicomnode.worker.requests import jobs_for
 from dicomnode.worker.runner import run_job
 
@@ -34,14 +34,22 @@ def run_pipeline(
     *paths: str | Path,
     out: Path | None = None,
     options: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Sequence[Finding]] | None = None,
 ) -> Outcome:
-    """Run a pipeline, by name or class, on paths that make one job. `out` keeps the files."""
+    """Run a pipeline, by name or class, on paths that make one job. `out` keeps the files.
+
+    `stored` has, by the name of the prior, the findings of an earlier run on that alone.
+    """
     analysis = load_pipeline(pipeline) if isinstance(pipeline, str) else pipeline
     declared = declare(pipeline if isinstance(pipeline, str) else pipeline.__name__, analysis)
     with tempfile.TemporaryDirectory() as scratch:
         jobs = jobs_for(paths, declared, options or {}, Path(scratch))
         if len(jobs) > 1:
             raise UsageError(f"These paths make {len(jobs)} jobs. Give one study.")
+        for name, findings in (stored or {}).items():
+            if name != declared.prior:
+                raise UsageError(f"{declared.name} has no prior {name!r} to store findings for.")
+            _store(jobs[0], findings, Path(scratch, "stored"))
         jobs[0].lay_out(Path(scratch, "job"))
         folder = run_job(Path(scratch, "job"), pipeline=analysis)
         result = read_result(folder)
@@ -50,3 +58,9 @@ def run_pipeline(
         return Outcome(
             result, read_findings(folder / "findings")[0] if result["status"] == "ok" else []
         )
+
+
+def _store(job: Job, findings: Sequence[Finding], folder: Path) -> None:
+    if job.prior:
+        write_findings(folder, findings, [])
+        job.prior.stored = Revision(findings=folder, dropped=())

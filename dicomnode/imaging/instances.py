@@ -20,6 +20,7 @@ from dicomnode.imaging.headers import ITEM, TOO_DEEP, Header, read_header
 from dicomnode.imaging.tags import UNREADABLE, Tags
 
 NOT_DICOM = "is not a DICOM file"
+PATIENT_KEYS = ("PatientID", "IssuerOfPatientID", "PatientBirthDate")
 _UNDEFINED_LENGTH, _END_OF_ITEMS = 0xFFFFFFFF, b"\xfe\xff\xdd\xe0"
 _PER_FRAME = "PerFrameFunctionalGroupsSequence"
 
@@ -28,9 +29,7 @@ _PER_FRAME = "PerFrameFunctionalGroupsSequence"
 class Instance:
     """A file's header. Pixels stay on disk."""
 
-    IDENTITY: ClassVar = (
-        "PatientID", "IssuerOfPatientID", "PatientBirthDate", "StudyInstanceUID", "PatientName",
-    )  # fmt: skip
+    IDENTITY: ClassVar = (*PATIENT_KEYS, "StudyInstanceUID", "PatientName")
 
     path: Path
     name: str
@@ -74,8 +73,12 @@ class Instance:
     @cached_property
     def identity(self) -> tuple[str, ...]:
         """What must be equal in all sources of one result."""
-        *others, name = map(self.tags.text, self.IDENTITY)
-        return (*others, name.rstrip("^= ").casefold())
+        return (*map(self.tags.text, self.IDENTITY[:-1]), self.patient_name)
+
+    @property
+    def patient_name(self) -> str:
+        """In the form in which names are compared."""
+        return self.tags.text("PatientName").rstrip("^= ").casefold()
 
     @property
     def is_own_output(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dicomnode.imaging.stacks import Stack
+from dicomnode.imaging.stacks import NO_VOLUME, PROJECTION_MODALITIES, Stack
 from dicomnode.rules import Rule
 from dicomnode.sdk.grid import Grid, is_at_most
 from dicomnode.sdk.pipeline import Input, Match
@@ -17,13 +17,26 @@ _THIN_ENOUGH_MM = 1.0
 _LENGTH_STEP_MM = 25
 
 
+def takes_projections(wanted: Input) -> bool:
+    """Whether an input is an X-ray image or run, and no volume."""
+    return set(wanted.modalities) <= set(PROJECTION_MODALITIES)
+
+
+def has_modality(wanted: Input, stack: Stack) -> bool:
+    """Whether a stack is of one of the input's modalities."""
+    return str(stack.get("Modality")).upper() in wanted.modalities
+
+
 def is_meant_for(wanted: Input, stack: Stack) -> bool:
     """Whether a stack is the sort of series that the input asks for, be it sound or not."""
-    return not stack.aside and _wrong_sort(wanted, stack) is None
+    has_form = stack.is_projection if takes_projections(wanted) else not stack.aside
+    return has_form and _wrong_sort(wanted, stack) is None
 
 
 def objection(wanted: Input, stack: Stack, named: bool = False) -> str | None:
     """Why an input can't take a stack. One that was `named` for it is of the right sort."""
+    if takes_projections(wanted):
+        return _wrong_sort(wanted, stack) or _projection_objection(stack)
     if stack.aside:
         return stack.problem
     if not named and (wrong := _wrong_sort(wanted, stack)):
@@ -71,9 +84,15 @@ def better_if_whole(wanted: Input, stacks: Sequence[Stack], taken: Stack) -> Sta
     return None
 
 
+def _projection_objection(stack: Stack) -> str | None:
+    if not stack.is_projection:
+        return "These are slices with a position in the patient. Send an X-ray image or run."
+    return None if stack.problem == NO_VOLUME else stack.problem
+
+
 def _wrong_sort(wanted: Input, stack: Stack) -> str | None:
     modality = stack.get("Modality") or "of no stated modality"
-    if str(modality).upper() not in wanted.modalities:
+    if not has_modality(wanted, stack):
         return f"The series is {modality}, and {' or '.join(wanted.modalities)} is needed."
     if modality == "CT" and _NOT_HU.search(units := str(stack.get("RescaleType"))):
         return (
@@ -95,7 +114,8 @@ def _thickness_mm(stack: Stack) -> float:
 def _rank(wanted: Input, stack: Stack) -> tuple[Any, ...]:
     """Higher is better."""
     if objection(wanted, stack) or stack.grid is None:
-        return (False, is_meant_for(wanted, stack), not stack.aside, len(stack.frames))
+        is_sound = not objection(wanted, stack)
+        return (is_sound, is_meant_for(wanted, stack), not stack.aside, len(stack.frames))
     length_mm = min(float(stack.grid.slab_mm.sum()), wanted.enough_mm)
     return (
         True,

@@ -11,9 +11,10 @@ from dicomnode.imaging.codecs import SYNTAXES
 from dicomnode.imaging.instances import Frame, Instance
 from dicomnode.imaging.splitting import split
 from dicomnode.imaging.stacks import (
-    PROJECTION_MODALITIES,
+    NO_VOLUME,
     RESEND,
     Stack,
+    is_projection,
     listed,
     placed,
     position_of,
@@ -27,9 +28,10 @@ _TWO_PATIENTS = "The images of this series name different patients. Correct them
 
 def stacks_of(instances: Iterable[Instance]) -> list[Stack]:
     """The stacks in some images, by series number. The order of the files makes no difference."""
-    series: dict[tuple[str, str], list[Instance]] = defaultdict(list)
+    series: dict[tuple[str, str, str], list[Instance]] = defaultdict(list)
     for instance in sorted(instances, key=lambda i: (i.tags.whole("InstanceNumber"), i.uid)):
-        series[instance.study_uid, instance.series_uid].append(instance)
+        alone = instance.uid if is_projection(instance.frames[0]) else ""
+        series[instance.study_uid, instance.series_uid, alone].append(instance)
     order = sorted(
         series, key=lambda key: (key[0], series[key][0].tags.whole("SeriesNumber"), key[1])
     )
@@ -45,8 +47,7 @@ def _series_stacks(instances: list[Instance]) -> list[Stack]:
     alike: list[tuple[tuple[Any, ...], list[Frame]]] = []
     for frame in frames:
         if reason := _aside(frame):
-            own = frame.instance.uid if frame.get("Modality") in PROJECTION_MODALITIES else None
-            asides[reason, (own, frame.get("Rows"), frame.get("Columns"))].append(frame)
+            asides[reason, (frame.get("Rows"), frame.get("Columns"))].append(frame)
             continue
         layout = _layout(frame)
         for other, group in alike:
@@ -104,8 +105,8 @@ def _aside(frame: Frame) -> str | None:
         or frame.get("PhotometricInterpretation") == "PALETTE COLOR"
     ):
         return "This is a colour picture, not a scan. Send the original series."
-    if position_of(frame) is None and frame.get("Modality") in PROJECTION_MODALITIES:
-        return "This is an X-ray projection, not a volume."
+    if is_projection(frame):
+        return NO_VOLUME
     if position_of(frame) is None or frame.tags.numbers("ImageOrientationPatient", 6) is None:
         return (
             "The header gives no position and orientation in the patient. Send the original series."

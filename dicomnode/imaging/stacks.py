@@ -17,6 +17,8 @@ from dicomnode.imaging.splitting import Placed, is_seam
 from dicomnode.sdk.grid import Array, Grid
 
 PROJECTION_MODALITIES = ("XA", "RF", "DX", "CR", "MG")
+NO_VOLUME = "This is an X-ray projection, not a volume."
+"""The `problem` of a stack that is a sound X-ray."""
 RESEND = "Send the whole series again."
 
 
@@ -48,7 +50,7 @@ class Stack:
     @property
     def is_projection(self) -> bool:
         """Whether its frames are moments, not slices."""
-        return self.get("Modality") in PROJECTION_MODALITIES and position_of(self.frames[0]) is None
+        return is_projection(self.frames[0])
 
     @property
     def is_lossy(self) -> bool:
@@ -70,6 +72,11 @@ class Stack:
 def position_of(frame: Frame) -> tuple[float, ...] | None:
     """The centre of a frame's first pixel, if the header gives it."""
     return frame.tags.numbers("ImagePositionPatient", 3)
+
+
+def is_projection(frame: Frame) -> bool:
+    """Whether a frame is an X-ray, whose instance is whole by itself."""
+    return frame.get("Modality") in PROJECTION_MODALITIES and position_of(frame) is None
 
 
 def _axes(frame: Frame) -> tuple[Array, Array, Array]:

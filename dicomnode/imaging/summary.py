@@ -8,8 +8,9 @@ import numpy as np
 
 from dicomnode.errors import Refusal
 from dicomnode.imaging.pixels import read_pixels
+from dicomnode.imaging.projections import geometry_of
 from dicomnode.imaging.stacks import Stack
-from dicomnode.imaging.volumes import geometry_of, read_checked
+from dicomnode.imaging.volumes import read_checked
 from dicomnode.sdk.grid import Grid
 
 

@@ -1,4 +1,4 @@
-"""Stacks to volumes and projections."""
+"""Stacks to volumes."""
 
 from typing import Any
 
@@ -11,7 +11,6 @@ from dicomnode.imaging.pixels import Pixels, read_pixels, rescale_of
 from dicomnode.imaging.stacks import Stack
 from dicomnode.sdk.grid import Array
 from dicomnode.sdk.pipeline import Scale
-from dicomnode.sdk.projection import Projection, ProjectionGeometry
 from dicomnode.sdk.volume import SourceFrame, Volume
 
 # A list of what is safe, since no list of what identifies a patient is ever complete.
@@ -24,7 +23,9 @@ _ACQUISITION = (
     "FieldOfViewHorizontalFlip", "FieldOfViewRotation",
     "CollimatorLeftVerticalEdge", "CollimatorRightVerticalEdge", "CollimatorUpperHorizontalEdge",
     "CollimatorLowerHorizontalEdge", "ShutterLeftVerticalEdge", "ShutterRightVerticalEdge",
-    "ShutterUpperHorizontalEdge", "ShutterLowerHorizontalEdge",
+    "ShutterUpperHorizontalEdge", "ShutterLowerHorizontalEdge", "CenterOfCircularCollimator",
+    "RadiusOfCircularCollimator", "CenterOfCircularShutter", "RadiusOfCircularShutter",
+    "VerticesOfThePolygonalCollimator", "VerticesOfThePolygonalShutter",
 )  # fmt: skip
 
 
@@ -52,7 +53,7 @@ def load_volume(stack: Stack, scale: Scale = "rescale") -> Volume:
     """The volume, on the scanner's own grid. `acquisition["Scale"]` records the scale applied."""
     if stack.grid is None:
         raise Refusal(stack.problem)
-    array, acquisition = read_checked(stack).array, {**_acquisition(stack), "Scale": "rescale"}
+    array, acquisition = read_checked(stack).array, {**acquisition_of(stack), "Scale": "rescale"}
     factors = [_philips_factor(frame) for frame in stack.frames]
     if scale == "comparable" and "philips" in str(stack.get("Manufacturer")).lower():
         if None in factors:
@@ -66,7 +67,7 @@ def load_volume(stack: Stack, scale: Scale = "rescale") -> Volume:
         array, acquisition["Units"] = _mapped(stack, array.astype(np.float32))
         if None not in factors and np.ptp(np.array(factors)) <= 1e-3 * np.array(factors).max():
             acquisition["PhilipsFactor"] = factors[0]
-    return Volume(array, stack.grid, acquisition, _sources(stack))
+    return Volume(array, stack.grid, acquisition, source_frames(stack))
 
 
 def _philips_factor(frame: Frame) -> float | None:
@@ -104,57 +105,13 @@ def _mapping(frame: Frame) -> Dataset | None:
     return next((items[0] for holder in holders if (items := holder.get(keyword))), None)
 
 
-def load_projection(stack: Stack) -> Projection:
-    """An X-ray image or run."""
-    first = stack.frames[0]
-    if (
-        not stack.is_projection
-        or first.instance.damage
-        or first.tags.whole("SamplesPerPixel", 1) > 1
-    ):
-        raise Refusal(stack.problem or "This is a volume, not an X-ray projection.")
-    geometry = tuple(map(geometry_of, stack.frames))
-    return Projection(
-        read_pixels(stack.frames).array, geometry, _acquisition(stack), _sources(stack)
-    )
-
-
-def geometry_of(frame: Frame) -> ProjectionGeometry:
-    """The beam's geometry for one frame of a projection."""
-    tags = frame.tags
-    at_detector, stated = tags.numbers("ImagerPixelSpacing", 2), tags.numbers("PixelSpacing", 2)
-    at_detector = at_detector or tags.numbers("ImagePlanePixelSpacing", 2)
-    calibrated = stated and (
-        tags.get("PixelSpacingCalibrationType") or stated != (at_detector or stated)
-    )
-    spacing = stated if calibrated else at_detector or stated
-    spacing = spacing if spacing and min(spacing) > 0 else None
-    return ProjectionGeometry(
-        (spacing[0], spacing[1]) if spacing else None,
-        "none" if spacing is None else "patient" if calibrated else "detector",
-        _angle(frame, "PositionerPrimaryAngle"),
-        _angle(frame, "PositionerSecondaryAngle"),
-        tags.number("DistanceSourceToDetector"),
-        tags.number("DistanceSourceToPatient") or tags.number("DistanceSourceToIsocenter"),
-    )
-
-
-def _angle(frame: Frame, keyword: str) -> float | None:
-    """In a rotating run, an increment is one step for every frame, or each frame's own offset."""
-    start, count = frame.tags.number(keyword), len(frame.instance.frames)
-    if start is None or frame.get("PositionerMotion") != "DYNAMIC":
-        return start
-    if offsets := frame.tags.numbers(f"{keyword}Increment", count):
-        return start + offsets[frame.number - 1]
-    step = frame.tags.number(f"{keyword}Increment")
-    return None if step is None else start + step * (frame.number - 1)
-
-
-def _acquisition(stack: Stack) -> dict[str, Any]:
+def acquisition_of(stack: Stack) -> dict[str, Any]:
+    """The header values that a pipeline may see."""
     return {keyword: value for keyword in _ACQUISITION if (value := stack.get(keyword)) is not None}
 
 
-def _sources(stack: Stack) -> tuple[SourceFrame, ...]:
+def source_frames(stack: Stack) -> tuple[SourceFrame, ...]:
+    """Where each frame came from."""
     return tuple(SourceFrame(f.instance.uid, f.number, _image_number(f)) for f in stack.frames)
 
 

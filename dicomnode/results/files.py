@@ -33,6 +33,8 @@ def write_json(path: Path, result: Result, objects: Sequence[str]) -> None:
             "point_lps": _rounded(finding.point_lps) if finding.point_lps else None,
             **({"skin_lps": _rounded(finding.skin_lps)} if finding.skin_lps else {}),
             **({"course_lps": _rounded(finding.course_lps)} if finding.course_lps else {}),
+            **({"frame": finding.frame} if finding.frame else {}),
+            **({"projection": finding.projection} if finding.projection else {}),
             "attributes": {a.key: a.value.meaning for a in finding.attributes},
             "measurements": {m.key: m.value for m in finding.measurements},
         }

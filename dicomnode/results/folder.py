@@ -20,27 +20,33 @@ from dicomnode.sdk.grid import Grid
 
 
 def write_result(
-    folder: Path, result: Result, grid: Grid, stacks: Sequence[Stack], output: Output
+    folder: Path, result: Result, grid: Grid | None, stacks: Sequence[Stack], output: Output
 ) -> None:
-    """`stacks` are the DICOM inputs, if any; the first has `grid`, on which the findings lie."""
+    """`stacks` are the DICOM inputs, if any; results are filed with the first.
+
+    Masks lie on `grid`, which is the first stack's unless that is an X-ray.
+    """
     study = Study.of(stacks[0].frames[0], output.character_set) if stacks else None
-    no_seg = why_no_seg(stacks[0]) if stacks and result.segments else None
+    has_slices = bool(stacks) and not stacks[0].is_projection
+    no_seg = why_no_seg(stacks[0]) if has_slices and result.segments else None
+    may_overlay = has_slices and not no_seg
     result = replace(
         result,
         warnings=[*result.warnings, *(study.notes if study else ()), *filter(None, [no_seg])],
     )
-    pictures, objects = pictures_of(result), []
+    objects, compressing = [], []
     with ThreadPoolExecutor(1) as beside:  # compression releases the GIL
-        compressing = [
-            beside.submit(files.write_labels, folder / "labels.nii.gz", result.findings, grid),
-            beside.submit(write_png, folder, pictures),
-        ]
+        if grid:
+            labels = folder / "labels.nii.gz"
+            compressing.append(beside.submit(files.write_labels, labels, result.findings, grid))
+        pictures = pictures_of(result)
+        compressing.append(beside.submit(write_png, folder, pictures))
         write_pdf(folder / "report.pdf", result, study, pictures)
         for name, one in result.report.maps.items():
             compressing.append(beside.submit(files.write_map, folder / f"{name}_map.nii.gz", one))
         if study:
             tracking_uids, seg = [new_uid() for _ in result.findings], None
-            if result.segments and not no_seg:
+            if result.segments and may_overlay:
                 seg = write_segmentation(
                     folder / "seg.dcm",
                     result,
@@ -53,7 +59,7 @@ def write_result(
             write_structured_report(folder / "sr.dcm", result, study, stacks, seg, tracking_uids)
             write_encapsulated(folder / "report.dcm", folder / "report.pdf", result, study)
             objects += ["sr.dcm", *write_captures(folder, pictures, result, study), "report.dcm"]
-            for number, (name, one) in enumerate(() if no_seg else result.report.maps.items()):
+            for number, (name, one) in enumerate(result.report.maps.items() if may_overlay else ()):
                 objects.append(f"{name}_map.dcm")
                 write_parametric_map(folder / objects[-1], one, number, result, study, stacks[0])
         for task in compressing:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ def write_findings(folder: Path, findings: Sequence[Finding], warnings: Sequence
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             name = str(len(arrays))
+            if value.dtype == bool:  # as bits, a large mask is compressed in a fraction of the time
+                arrays[name] = np.packbits(value)
+                return {"type": "bits", "name": name, "shape": value.shape}
             arrays[name] = value
             return {"type": "array", "name": name}
         if isinstance(value, slice):
@@ -57,6 +61,9 @@ def read_findings(folder: Path) -> tuple[list[Finding], list[str]]:
                 return item
             case "array":
                 return arrays[item["name"]]
+            case "bits":
+                bits = np.unpackbits(arrays[item["name"]], count=math.prod(item["shape"]))
+                return bits.view(bool).reshape(item["shape"])
             case "slice":
                 return slice(*item["ends"])
             case name:

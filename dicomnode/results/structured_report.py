@@ -14,6 +14,7 @@ from dicomnode import PRODUCT
 from dicomnode.imaging.stacks import Stack
 from dicomnode.results.result import Result
 from dicomnode.results.study import Study, concept, item_of, new_object, reference_to
+from dicomnode.results.xray_items import reference_to_frame, xray_items
 from dicomnode.sdk.codes import PRIVATE_SCHEME, SKIN, Code
 from dicomnode.sdk.findings import Finding, Measurement
 
@@ -24,6 +25,8 @@ _PROCEDURES = {
     "MR": Code("25056-3", "LN", "MRI unspecified body region"),
 }
 _ANY_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+_Studies = dict[str, dict[str, dict[str, str]]]
+"""SOP classes, by the UIDs of study, series and instance."""
 
 
 def write_structured_report(
@@ -72,19 +75,11 @@ def write_structured_report(
         document.ContentSequence[-2].ContentSequence = sr.ContentSequence(
             [group[0] for group in groups]
         )
-    series: dict[str, dict[str, str]] = {}
-    for frame in (frame for stack in stacks for frame in stack.frames):
-        series.setdefault(frame.instance.series_uid, {})[frame.instance.uid] = (
-            frame.instance.sop_class_uid
-        )
-    if seg is not None:
-        series[seg.SeriesInstanceUID] = {seg.SOPInstanceUID: seg.SOPClassUID}
-    document.pop("PertinentOtherEvidenceSequence", None)
-    document.CurrentRequestedProcedureEvidenceSequence = _references(study, series)
+    _add_evidence(document, stacks, seg)
     if result.predecessor and result.predecessor.report_uids:
         series_uid, instance_uid = result.predecessor.report_uids
         document.PredecessorDocumentsSequence = _references(
-            study, {series_uid: {instance_uid: document.SOPClassUID}}
+            {document.StudyInstanceUID: {series_uid: {instance_uid: document.SOPClassUID}}}
         )
     scheme = item_of(
         CodingSchemeDesignator=PRIVATE_SCHEME, CodingSchemeResponsibleOrganization=PRODUCT
@@ -93,16 +88,32 @@ def write_structured_report(
     study.save(document, result, "SR", path)
 
 
-def _references(study: Study, series: dict[str, dict[str, str]]) -> list[Dataset]:
-    items = [
-        item_of(
-            SeriesInstanceUID=series_uid,
-            ReferencedSOPSequence=[reference_to(kind, uid) for uid, kind in instances.items()],
-        )
-        for series_uid, instances in series.items()
-    ]
+def _add_evidence(document: Dataset, stacks: Sequence[Stack], seg: Dataset | None) -> None:
+    """A prior from another study is listed apart."""
+    studies: _Studies = {}
+    for one in (frame.instance for stack in stacks for frame in stack.frames):
+        series = studies.setdefault(one.study_uid, {}).setdefault(one.series_uid, {})
+        series[one.uid] = one.sop_class_uid
+    own = studies.pop(uid := stacks[0].frames[0].instance.study_uid)
+    if seg is not None:
+        own[seg.SeriesInstanceUID] = {seg.SOPInstanceUID: seg.SOPClassUID}
+    document.CurrentRequestedProcedureEvidenceSequence = _references({uid: own})
+    document.pop("PertinentOtherEvidenceSequence", None)
+    if studies:
+        document.PertinentOtherEvidenceSequence = _references(studies)
+
+
+def _references(studies: _Studies) -> list[Dataset]:
+    def series_item(series_uid: str, instances: dict[str, str]) -> Dataset:
+        items = [reference_to(kind, uid) for uid, kind in instances.items()]
+        return item_of(SeriesInstanceUID=series_uid, ReferencedSOPSequence=items)
+
     return [
-        item_of(StudyInstanceUID=study.attributes.StudyInstanceUID, ReferencedSeriesSequence=items)
+        item_of(
+            StudyInstanceUID=uid,
+            ReferencedSeriesSequence=[series_item(*one) for one in series.items()],
+        )
+        for uid, series in studies.items()
     ]
 
 
@@ -149,6 +160,8 @@ def _groups(
                 referenced_segment=referenced, **shared(), **values
             )
         ]
+    if stack.is_projection:
+        groups[0][0].ContentSequence.extend(list(xray_items(finding, result.findings, stack)))
     # A line can't sit in a volumetric group, so it gets a group with the same tracking UID.
     lines = [_number(m, line) for m in finding.measurements if (line := _line(m, stack))]
     return groups + (
@@ -157,8 +170,8 @@ def _groups(
 
 
 def _points(finding: Finding, stack: Stack) -> dict[str, sr.ImageRegion3D]:
-    """A finding's marks, which mean nothing without a frame of reference."""
-    frame_uid = stack.get("FrameOfReferenceUID")
+    """A finding's marks, which mean nothing without a frame of reference, or in an X-ray's."""
+    frame_uid = None if stack.is_projection else stack.get("FrameOfReferenceUID")
     return {
         name: sr.ImageRegion3D("POINT", np.array([point]), frame_uid)
         for name, point in finding.marks.items()
@@ -188,11 +201,6 @@ def _line(measurement: Measurement, stack: Stack) -> sr.CoordinatesForMeasuremen
     index = round(ends[0, 0])
     if np.abs(ends[:, 0] - index).max() > 0.01 or not 0 <= index < len(stack.frames):
         return None
-    frame = stack.frames[index]
-    image = sr.SourceImageForRegion(
-        frame.instance.sop_class_uid,
-        frame.instance.uid,
-        [frame.number] if frame.tags.groups else None,
-    )
+    image = sr.SourceImageForRegion(*reference_to_frame(stack.frames[index]))
     # SR counts from the corner of the first pixel, not from its centre.
     return sr.CoordinatesForMeasurement("POLYLINE", ends[:, :0:-1] + 0.5, image)

@@ -33,6 +33,9 @@ LONG_AXIS = Code("103339001", "SCT", "Long axis")
 SHORT_AXIS = Code("103340004", "SCT", "Short axis")
 DIAMETER = Code("81827009", "SCT", "Diameter")
 MAXIMUM_3D_DIAMETER = private("MAX3D", "Maximum 3D diameter")
+PROJECTION_MATRIX = private(
+    "PROJECTION", "Matrix from the prior's LPS mm to (column, row), by rows"
+)
 ATTENUATION = Code("112031", "DCM", "Attenuation Coefficient")
 MEAN = Code("373098007", "SCT", "Mean")
 STANDARD_DEVIATION = Code("386136009", "SCT", "Standard Deviation")

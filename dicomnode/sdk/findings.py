@@ -96,7 +96,7 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something found. Masks may overlap, and lie on the grid of the pipeline's first input."""
+    """Something found. Masks may overlap, and lie on the grid of the pipeline's first volume."""
 
     kind: Kind
     mask: Mask | None = None
@@ -114,7 +114,7 @@ class Finding:
     """The frame of an X-ray that this finding is about, from 1."""
     projection: Sequence[Sequence[float]] = ()
     """A 3 x 4 matrix from LPS millimetres to that frame's (column, row), the centre of its first
-    pixel being (0, 0). The SR gives every finding's point on the frame, where it falls in it."""
+    pixel being (0, 0). On that frame, the SR marks each finding that is a point."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "label", self.label or self.kind.code.meaning)

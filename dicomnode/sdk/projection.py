@@ -20,6 +20,10 @@ class ProjectionGeometry:
     secondary_angle_deg: float | None
     source_to_detector_mm: float | None
     source_to_patient_mm: float | None
+    """To the isocentre."""
+    detector_spacing_mm: tuple[float, float] | None = None
+    """Only where the header states it as such. A calibration holds at the depth of whatever was
+    measured, which need not be the isocentre, so a camera should be built from this."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -27,6 +27,16 @@ class Declaration:
     models: Mapping[str, str]
     evidence: Evidence
     together: Together | None = None
+
+    @property
+    def prior(self) -> str | None:
+        """The name of the input that comes from an earlier scan, if one does."""
+        return next((name for name, wanted in self.inputs.items() if wanted.prior_days), None)
+
+    def only(self, *, prior: bool) -> "Declaration":
+        """With no input but the prior, or with all the others."""
+        inputs = {n: one for n, one in self.inputs.items() if (n == self.prior) == prior}
+        return replace(self, inputs=inputs)
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every option's value, or a `UsageError` about one that was given."""
@@ -109,6 +119,11 @@ def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
         for matches in ([wanted.match], wanted.names, *wanted.refuse.values(), *wanted.prefer):
             for match in matches:
                 Rule.parse(match)
+    priors = [n for n, wanted in enumerate(pipeline.inputs.values()) if wanted.prior_days]
+    if priors and (len(priors) > 1 or priors[0] == 0 or pipeline.together):
+        raise UsageError(
+            f"{name!r} may have one input with prior_days: not its first, nor with `together`."
+        )
     try:
         specs = {
             n: json.loads((f / "model.json").read_bytes())

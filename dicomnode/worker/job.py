@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import shutil
 from collections.abc import Callable
@@ -20,6 +21,7 @@ RESULT = "result"
 FINDINGS = "findings"
 """Within that folder, what `run` gave."""
 EARLIER_FINDINGS = Path("input", FINDINGS)
+PRIOR_FINDINGS = Path("input", "prior")
 
 
 class Source(BaseModel):
@@ -41,10 +43,24 @@ class Dropped(BaseModel):
 
 
 class Revision(BaseModel):
-    """In place of `run`: the findings that an earlier job stored, but for some."""
+    """The findings that an earlier job stored, but for some."""
 
     findings: Path
     dropped: tuple[Dropped, ...]
+
+
+class Prior(BaseModel):
+    """What is known of the input that comes from an earlier scan."""
+
+    name: str
+    note: str
+    """Which series it is and why; or why there is none."""
+    date: datetime.date | None = None
+    stored: Revision | None = None
+    study: str = ""
+    """In a node, the study that holds it."""
+    content: str = ""
+    """In a node, what tells these versions of its images from others."""
 
 
 class Job(BaseModel):
@@ -64,21 +80,27 @@ class Job(BaseModel):
     warnings: tuple[str, ...] = ()
     predecessor: Predecessor | None = None
     revision: Revision | None = None
+    """In place of `run`."""
+    prior: Prior | None = None
 
     @property
     def identity(self) -> str:
         """Equal for jobs that would give the same result, wherever their files lie."""
-        frames = {
-            name: [(s.uid or s.name, s.frames) for s in sources]
-            for name, sources in self.inputs.items()
-        }
-        settings = self.model_dump(exclude={"inputs", "warnings", "predecessor", "revision"})
-        return digest([settings, frames])
+        frames = {name: self.frames_of(name) for name in self.inputs}
+        remarks = {"warnings", "predecessor", "revision", "prior"}
+        return digest([self.model_dump(exclude={"inputs", *remarks}), frames])
+
+    def frames_of(self, name: str) -> list[tuple[str, tuple[int, ...]]]:
+        """Those of one input, by their instances' UIDs."""
+        return [(source.uid or source.name, source.frames) for source in self.inputs[name]]
 
     @property
     def image_uids(self) -> list[str]:
-        """The SOP Instance UIDs of its sources."""
-        return [source.uid for sources in self.inputs.values() for source in sources]
+        """The SOP Instance UIDs of its sources, but for the prior's."""
+        prior = self.prior and self.prior.name
+        return [
+            source.uid for name, some in self.inputs.items() if name != prior for source in some
+        ]
 
     def lay_out(self, folder: Path, root: Path = Path()) -> None:
         """Make the worker's folder: `job.json`, and links to the files under `root`."""
@@ -90,8 +112,10 @@ class Job(BaseModel):
                 ending = nifti_ending(source.path.name) or ".dcm"
                 links[source.path] = Path("input", f"{len(links)}{ending}")
                 (folder / links[source.path]).symlink_to((root / source.path).resolve())
-        if self.revision:
-            (folder / EARLIER_FINDINGS).symlink_to((root / self.revision.findings).resolve())
+        stored = {EARLIER_FINDINGS: self.revision, PRIOR_FINDINGS: self.prior and self.prior.stored}
+        for link, one in stored.items():
+            if one:
+                (folder / link).symlink_to((root / one.findings).resolve())
         (folder / "job.json").write_text(
             self._moved(links.__getitem__).model_dump_json(), encoding="utf-8"
         )

@@ -3,18 +3,22 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
 from dicomnode.imaging.files import Named, find, is_nifti, printable
+from dicomnode.imaging.selection import takes_projections
 from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.stacks import Stack
 from dicomnode.worker.discovery import Declaration
+from dicomnode.worker.drafting import nifti_job, refused_job
 from dicomnode.worker.gathering import gather
-from dicomnode.worker.job import Job
-from dicomnode.worker.planning import by_study, nifti_job, plans, refused_job
+from dicomnode.worker.job import Job, Prior, Source
+from dicomnode.worker.planning import Plan, by_study, plans
+from dicomnode.worker.priors import Offer, with_prior
 
 
 def jobs_for(
@@ -24,11 +28,16 @@ def jobs_for(
     scratch: Path,
     watch: Callable[[list[Named]], Iterable[Named]] = iter,
 ) -> list[Job]:
-    """One job for each study or acquisition and each lone NIfTI file, or for `input=PATH`s."""
+    """One job for each study, acquisition, X-ray and lone NIfTI file, or for `input=PATH`s."""
     pipeline.settings(options)
     route = Route(pipeline=pipeline.name, options=dict(options), refusal_picture=False)
     pairs = [str(a).split("=", 1) for a in arguments if "=" in str(a) and not Path(a).exists()]
     named = {name.strip().lower(): Path(os.path.expanduser(path)) for name, path in pairs}
+    if named and _takes_xrays(pipeline) and named.keys() <= pipeline.inputs.keys():
+        # Such files tell for themselves which input they are.
+        bare = [a for a in arguments if str(a).split("=", 1) not in pairs]
+        paths = [Path(os.path.expanduser(path)) for _, path in pairs]
+        return jobs_for([*bare, *paths], pipeline, options, scratch, watch)
     if named and len(named) < len(arguments):
         raise UsageError("Name every file once, as input=FILE, or name none.")
     if named and not (pipeline.together and not any(is_nifti(p.name) for p in named.values())):
@@ -41,13 +50,16 @@ def jobs_for(
     found = find(list(named.values()) or [Path(a) for a in arguments], scratch, watch)
     stacks = stacks_of(found.images)
     roles = _roles(stacks, named, pipeline)
-    jobs = [
-        _told_of(found.unreadable, one.job)
+    made = [
+        one
         for study in by_study(stacks)
         for one in plans(study, route, pipeline, {s: roles[s] for s in study if s in roles})
-        if one.job
     ]
-    jobs += _nifti_jobs(found.nifti, pipeline, options)
+    # Beside an image that takes a prior, the rest was given only to be that prior.
+    later = [one for one in made if one.lacks or one.is_whole] if pipeline.prior else []
+    made = [_completed(one, stacks, found.nifti) for one in later] or made
+    jobs = [_told_of(found.unreadable, one.job) for one in made if one.job]
+    jobs += [] if later else _nifti_jobs(found.nifti, pipeline, options)
     why = (
         "; ".join(f"{name} {reason}" for name, reason in found.skipped[:3]) or "there are no files"
     )
@@ -56,6 +68,25 @@ def jobs_for(
             f"No scan was found: {why}. Give DICOM images or a NIfTI file.", pipeline, options
         )
     ]
+
+
+def _takes_xrays(pipeline: Declaration) -> bool:
+    return takes_projections(next(iter(pipeline.inputs.values())))
+
+
+def _completed(plan: Plan, stacks: Sequence[Stack], nifti: Sequence[Named]) -> Plan:
+    """The plan with the prior that was given."""
+    if not (plan.job and plan.lacks):
+        return plan
+    if not nifti:
+        return with_prior(plan, [Offer(study) for study in by_study(stacks)], by_hand=True)
+    if len(nifti) > 1:
+        raise UsageError(f"Give one NIfTI file as the input {plan.lacks[0]!r}, not {len(nifti)}.")
+    ((path, name),), job = nifti, plan.job.model_copy(deep=True)
+    job.inputs[plan.lacks[0]] = (Source(path=path, name=name),)
+    job.prior = Prior(name=plan.lacks[0], note="The prior is the NIfTI file that was given.")
+    job.warnings += ("NIfTI names no patient and no date. Check that the scan is this patient's.",)
+    return replace(plan, job=job, lacks=None)
 
 
 def _roles(
@@ -91,6 +122,7 @@ def _nifti_jobs(
 ) -> list[Job]:
     """Image sets are known by their file names, and those of one folder make one job."""
     if not pipeline.together:
+        pipeline = pipeline.only(prior=True) if pipeline.prior else pipeline
         return [nifti_job({next(iter(pipeline.inputs)): file}, pipeline, options) for file in files]
     folders: dict[tuple[Path, Path], dict[str, Named]] = defaultdict(dict)
     for path, name in files:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from dicomnode.results.store import read_findings
 from dicomnode.sdk import Finding
-from dicomnode.worker.job import EARLIER_FINDINGS, Dropped, Revision
+from dicomnode.worker.job import Dropped, Revision
 
 
 def kept_findings(folder: Path, revision: Revision) -> tuple[list[Finding], list[str]]:
     """What `run` would have given without them, and its warnings."""
-    findings, warnings = read_findings(folder / EARLIER_FINDINGS)
+    findings, warnings = read_findings(folder)
     gone = {one.place for one in revision.dropped}
     return [one for place, one in enumerate(findings) if place not in gone], warnings
 

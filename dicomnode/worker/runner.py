@@ -3,28 +3,24 @@
 import functools
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.imaging.instances import Frame, Instance, read_instance
-from dicomnode.imaging.nifti import read_nifti
-from dicomnode.imaging.selection import grid_objection
-from dicomnode.imaging.stacks import Stack, stack_of
-from dicomnode.imaging.volumes import load_volume
+from dicomnode.imaging.selection import takes_projections
+from dicomnode.imaging.stacks import Stack, is_projection, stack_of
 from dicomnode.results.folder import write_refusal, write_result
 from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
-from dicomnode.sdk import Case, Input, Model, Pipeline, Report, Volume
+from dicomnode.sdk import Case, Grid, Model, Pipeline, Report
+from dicomnode.worker.cases import Step, case_of, input_of
 from dicomnode.worker.discovery import declare, load_pipeline
-from dicomnode.worker.job import FINDINGS, RESULT, Job
+from dicomnode.worker.job import EARLIER_FINDINGS, FINDINGS, RESULT, Job, Prior
 from dicomnode.worker.revising import kept_findings, note_on
 from dicomnode.worker.view import write_view
 
 _SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
-Step = Callable[[str], None]
-"""Told what a job is about to do. It may raise to cancel the job."""
 
 
 @functools.cache
@@ -54,7 +50,7 @@ def run_job(
     partial.mkdir()
     try:
         if job.refusal:
-            raise Refusal(job.refusal)
+            raise Refusal(" ".join([job.refusal, *_prior_notes(job.prior)]))
         _analyse(folder, partial, job, pipeline, frames, result, step)
     except Refusal as refusal:
         shutil.rmtree(partial)
@@ -85,14 +81,15 @@ def _analyse(
     result: Result,
     step: Step,
 ) -> None:
-    stacks = {name: stack_of(some) for name, some in frames.items()}
-    case = _case(folder, job, pipeline, stacks, step)
+    stacks = {name: _stack(some) for name, some in frames.items()}
+    case = case_of(folder, job, pipeline, stacks, load_model, step)
     if any(stack.is_lossy for stack in stacks.values()):
         case.warn("The images have been through lossy compression, which can change measurements.")
-    grid = case.volume(case.inputs[0]).grid
+    volumes = [name for name in case.inputs if not takes_projections(input_of(pipeline, name))]
+    scan = case.volume(volumes[0]) if volumes else None
     analysis = pipeline()
     if job.revision:
-        write_findings(out / FINDINGS, *kept_findings(folder, job.revision))
+        write_findings(out / FINDINGS, *kept_findings(folder / EARLIER_FINDINGS, job.revision))
     else:
         write_findings(out / FINDINGS, analysis.run(case), case.warnings)
     step("drawing")
@@ -100,21 +97,15 @@ def _analyse(
     findings, warnings = read_findings(out / FINDINGS)
     case = replace(case, warnings=warnings)
     report = analysis.report(case, findings)
-    grids = {f.label: f.mask.grid for f in report.findings if f.mask}
-    grids |= {name: one.volume.grid for name, one in report.maps.items()}
-    if strays := [name for name, own in grids.items() if not own.coincides_with(grid)]:
-        raise ValueError(f"{strays[0]!r} is not on the grid of the first input.")
-    for name, stack in stacks.items():
-        # A pipeline that asks for mapped values says for itself what they are.
-        if stack.get("Modality") != "MR" or _input(pipeline, name).scale == "mapped":
-            continue
-        note = f"MR values of {name!r} are in {_SCALES[case.volume(name).acquisition['Scale']]}."
-        report = replace(report, notes=[*report.notes, note])
+    grid = scan.grid if scan else None
+    _check_places(report, grid, next(iter(stacks.values()), None))
     dropped = job.revision.dropped if job.revision else ()
-    report = replace(report, notes=[*note_on(dropped, report.findings), *report.notes])
+    notes = [*note_on(dropped, report.findings), *report.notes, *_prior_notes(job.prior)]
+    report = replace(report, notes=[*notes, *_scale_notes(case, pipeline, stacks)])
     step("writing")
     if stacks:
-        write_view(folder, case.volume(case.inputs[0]), findings, report.findings, dropped)
+        sliced = scan if case.inputs[0] in volumes else None
+        write_view(folder, sliced, findings, report.findings, dropped)
     write_result(
         out,
         replace(result, report=report, warnings=case.warnings),
@@ -124,35 +115,31 @@ def _analyse(
     )
 
 
-def _case(
-    folder: Path, job: Job, pipeline: type[Pipeline], stacks: dict[str, Stack], step: Step
-) -> Case:
-    @functools.cache
-    def volume(name: str) -> Volume:
-        step("reading")
-        if name in stacks:
-            return load_volume(stacks[name], _input(pipeline, name).scale)
-        source, wanted = job.inputs[name][0], pipeline.inputs[name]
-        image = read_nifti(folder / source.path, source.name)
-        if objection := grid_objection(wanted, image.grid):
-            raise Refusal(f"{source.name}: {objection}")
-        return replace(image, acquisition={"Modality": _modality_of(image, wanted)})
-
-    def model(name: str) -> Model:
-        step(name)
-        folders = pipeline.model_folders()
-        if name not in folders:
-            raise UsageError(f"{job.pipeline} has no model {name!r}. Put its folder in models/.")
-        return load_model(folders[name])
-
-    return Case(volume, model, tuple(job.inputs), job.options, list(job.warnings))
+def _stack(frames: list[Frame]) -> Stack:
+    return Stack(tuple(frames)) if is_projection(frames[0]) else stack_of(frames)
 
 
-def _modality_of(nifti: Volume, wanted: Input) -> str:
-    """NIfTI does not say. Air and fat are far below zero in HU, and never on magnitude MR."""
-    likely = "CT" if (nifti.array[:, ::4, ::4] < -30).mean() > 0.02 else "MR"
-    return likely if likely in wanted.modalities else wanted.modalities[0]
+def _check_places(report: Report, grid: Grid | None, first: Stack | None) -> None:
+    """A pipeline's mistake must not put a finding where it was not found."""
+    grids = {f.label: f.mask.grid for f in report.findings if f.mask}
+    grids |= {name: one.volume.grid for name, one in report.maps.items()}
+    if strays := [name for name, own in grids.items() if not (grid and own.coincides_with(grid))]:
+        raise ValueError(f"{strays[0]!r} is not on the grid of the first input that is a volume.")
+    numbers = range(1, len(first.frames) + 1) if first and first.is_projection else ()
+    for finding in report.findings:
+        if (finding.frame is not None or finding.projection) and finding.frame not in numbers:
+            raise ValueError(f"{finding.label!r} names no frame of the X-ray. They count from 1.")
 
 
-def _input(pipeline: type[Pipeline], name: str) -> Input:
-    return pipeline.inputs[name.partition("/")[0]]
+def _prior_notes(prior: Prior | None) -> list[str]:
+    dropped = prior.stored.dropped if prior and prior.stored else ()
+    return [prior.note, *note_on(dropped, ())] if prior and prior.note else []
+
+
+def _scale_notes(case: Case, pipeline: type[Pipeline], stacks: dict[str, Stack]) -> list[str]:
+    """A pipeline that asks for mapped values says for itself what they are."""
+    return [
+        f"MR values of {name!r} are in {_SCALES[case.volume(name).acquisition['Scale']]}."
+        for name, stack in stacks.items()
+        if stack.get("Modality") == "MR" and input_of(pipeline, name).scale != "mapped"
+    ]

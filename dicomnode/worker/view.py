@@ -32,14 +32,14 @@ class Mark(BaseModel):
 
 
 class View(BaseModel):
-    """The first input, and the findings on it."""
+    """The first input, and the findings on it. An X-ray has no slices: its pictures show it."""
 
-    modality: str
-    shape: tuple[int, ...]
-    spacing_mm: Triple
-    sides: list[str]
+    modality: str = ""
+    shape: tuple[int, ...] = ()
+    spacing_mm: Triple | None = None
+    sides: list[str] = []
     """The patient's directions at the left, right, top and bottom of a slice."""
-    frames: list[tuple[str, int, int | None]]
+    frames: list[tuple[str, int, int | None]] = []
     """For each slice: its SOP Instance UID, its frame, and the number that other viewers show."""
     marks: list[Mark]
     dropped: list[Dropped]
@@ -47,7 +47,7 @@ class View(BaseModel):
 
 def write_view(
     folder: Path,
-    scan: Volume,
+    scan: Volume | None,
     stored: Sequence[Finding],
     reported: Sequence[Finding],
     dropped: Sequence[Dropped],
@@ -56,19 +56,16 @@ def write_view(
     (folder / VIEW).mkdir(exist_ok=True)
     places, marks = _places(stored, dropped), []
     for number, finding in enumerate(reported, start=1):
-        if finding.mask:
+        if scan and finding.mask:
             np.save(folder / VIEW / f"{number}.npy", np.packbits(finding.mask.array, axis=2))
-        marks.append(_mark(number, finding, scan.grid, places.get(_key(finding))))
-    _, down, along = scan.grid.steps_lps
-    view = View(
-        modality=str(scan.acquisition.get("Modality", "")),
-        shape=scan.grid.shape,
-        spacing_mm=scan.grid.spacing_mm,
-        sides=[_towards(step) for step in (-along, along, -down, down)],
-        frames=[(f.instance_uid, f.number, f.image_number) for f in scan.frames],
-        marks=marks,
-        dropped=list(dropped),
-    )
+        marks.append(_mark(number, finding, scan.grid if scan else None, places.get(_key(finding))))
+    view = View(marks=marks, dropped=list(dropped))
+    if scan:
+        _, down, along = scan.grid.steps_lps
+        view.modality = str(scan.acquisition.get("Modality", ""))
+        view.shape, view.spacing_mm = scan.grid.shape, scan.grid.spacing_mm
+        view.sides = [_towards(step) for step in (-along, along, -down, down)]
+        view.frames = [(f.instance_uid, f.number, f.image_number) for f in scan.frames]
     (folder / VIEW / "view.json").write_text(view.model_dump_json(), encoding="utf-8")
 
 
@@ -100,8 +97,8 @@ def _places(stored: Sequence[Finding], dropped: Sequence[Dropped]) -> dict[objec
     }
 
 
-def _mark(number: int, finding: Finding, grid: Grid, place: int | None) -> Mark:
-    mask = finding.mask
+def _mark(number: int, finding: Finding, grid: Grid | None, place: int | None) -> Mark:
+    mask = finding.mask if grid else None
     return Mark(
         id=number,
         label=finding.label,
@@ -110,7 +107,7 @@ def _mark(number: int, finding: Finding, grid: Grid, place: int | None) -> Mark:
             *((one.concept.meaning, one.value.meaning) for one in finding.attributes),
             *((one.name, str(one)) for one in finding.measurements),
         ],
-        point=triple(grid.to_index(finding.point_lps)) if finding.point_lps else None,
+        point=triple(grid.to_index(finding.point_lps)) if grid and finding.point_lps else None,
         corner=tuple(mask.corner.tolist()) if mask else None,
         depth=len(mask.array) if mask else 0,
         place=place,

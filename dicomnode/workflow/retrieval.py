@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dicomnode.config import Peer
 from dicomnode.errors import Refusal
-from dicomnode.imaging.instances import Instance, read_instance
+from dicomnode.imaging.instances import PATIENT_KEYS, Instance, read_instance
 from dicomnode.network.archive import Archive, NotOffered, Order, Tally
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
@@ -18,7 +18,6 @@ from dicomnode.workflow.intake import Staging
 
 _MOST_NAMED = 500
 """With more missing than this, the whole series is asked for again."""
-PATIENT_KEYS = ("PatientID", "IssuerOfPatientID", "PatientBirthDate")
 
 
 def differences(study: Row, ours: Callable[[str], str]) -> list[str]:

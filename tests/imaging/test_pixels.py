@@ -1,5 +1,7 @@
 """Values: codecs, rescale, padding and polarity."""
 
+from dataclasses import astuple
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -7,8 +9,9 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, get_frame
 
 from dicomnode.imaging.codecs import SYNTAXES
+from dicomnode.imaging.projections import load_projection
 from dicomnode.imaging.summary import stack_summary
-from dicomnode.imaging.volumes import load_projection
+from dicomnode.results.study import item_of
 from dicomnode.sdk import Refusal, Volume
 from tests.support.programs import call, tool
 from tests.support.scans import (
@@ -217,6 +220,52 @@ def test_a_cine_run_is_time_with_each_frames_angle(tmp_path):
 def test_a_projection_says_where_its_spacing_holds(tmp_path, tags, spacing, calibration):
     (geometry,) = load_projection(x_ray(tmp_path, np.ones((4, 6), "u2"), **tags)).geometry
     assert (geometry.pixel_spacing_mm, geometry.calibration) == (spacing, calibration)
+    assert geometry.detector_spacing_mm == (tuple(tags.get("ImagerPixelSpacing", ())) or None)
+
+
+@pytest.mark.parametrize(
+    ("stated", "ratio", "distances"),
+    [
+        ({"DistanceSourceToDetector": 1200}, 1.5, (1200, 800)),
+        ({"DistanceSourceToPatient": 800}, 1.5, (1200, 800)),
+        ({"DistanceSourceToDetector": 1200, "DistanceSourceToPatient": 750}, 1.5, (1200, 750)),
+        ({"DistanceSourceToDetector": 1200}, 1, (1200, None)),
+    ],
+)
+def test_the_magnification_gives_a_distance_that_is_missing(tmp_path, stated, ratio, distances):
+    tags = {**stated, "EstimatedRadiographicMagnificationFactor": ratio}
+    (beam,) = load_projection(x_ray(tmp_path, np.ones((4, 6), "u2"), **tags)).geometry
+    assert (beam.source_to_detector_mm, beam.source_to_patient_mm) == distances
+
+
+def test_an_enhanced_run_gives_its_geometry_from_its_functional_groups(tmp_path):
+    def groups(**macros):
+        return item_of(**{f"{name}Sequence": [item_of(**tags)] for name, tags in macros.items()})
+
+    seen = {
+        "FieldOfView": {"FieldOfViewHorizontalFlip": "YES", "FieldOfViewRotation": 90},
+        "CollimatorShape": {"CollimatorLeftVerticalEdge": 2},
+        "FrameDisplayShutter": {"ShutterLowerHorizontalEdge": 3},
+        "PatientOrientationInFrame": {"PatientOrientation": ("R", "F")},
+    }
+    shared = groups(
+        XRayGeometry={"DistanceSourceToIsocenter": 750.0, "DistanceSourceToDetector": 1100},
+        FramePixelDataProperties={"ImagerPixelSpacing": [0.3, 0.4]},
+        **{**seen, "PatientOrientationInFrame": {"PatientOrientation": ["R", "F"]}},
+    )
+    angles = [{"PositionerPrimaryAngle": a, "PositionerSecondaryAngle": -5} for a in (30, 40)]
+    stack = x_ray(
+        tmp_path,
+        np.ones((2, 4, 6), "u2"),
+        SOPClassUID=uid.EnhancedXAImageStorage,
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=[groups(PositionerPosition=one) for one in angles],
+    )
+    run = load_projection(stack)
+    assert [astuple(beam) for beam in run.geometry] == [
+        ((0.3, 0.4), "detector", angle, -5, 1100, 750, (0.3, 0.4)) for angle in (30, 40)
+    ]
+    assert all(tags.items() <= run.acquisition.items() for tags in seen.values())
 
 
 def test_monochrome1_is_turned_over_once_by_the_bit_depth(tmp_path):

@@ -11,7 +11,7 @@ from dicomnode.imaging.files import find
 from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.volumes import load_volume
 from dicomnode.sdk import Grid, Volume
-from dicomnode.testing import write_series
+from dicomnode.testing import write_series, write_xray
 
 ENCODERS = {
     uid.JPEGLSLossless: imagecodecs.jpegls_encode,
@@ -51,6 +51,11 @@ def lopsided(grid=None):
 def series(folder, volume=None, **tags):
     """Write a series, by default the lopsided CT."""
     return write_series(volume or lopsided(), folder, **tags)
+
+
+def xray(path, frames=1, **tags):
+    """Write an XA image or run of 24 rows and 32 columns."""
+    return write_xray(np.arange(frames * 24 * 32).reshape(frames, 24, 32) % 4096, path, **tags)
 
 
 def edit(paths, change=None, **tags):

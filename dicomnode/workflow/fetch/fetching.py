@@ -13,7 +13,7 @@ from dicomnode.config import Config, Route
 from dicomnode.errors import UsageError
 from dicomnode.hashing import digest
 from dicomnode.imaging.files import why_skipped
-from dicomnode.imaging.instances import Instance
+from dicomnode.imaging.instances import PATIENT_KEYS, Instance
 from dicomnode.imaging.series import stacks_of
 from dicomnode.network.archive import Archive
 from dicomnode.network.calling import Unreachable
@@ -30,7 +30,7 @@ from dicomnode.workflow.fetch.records import Outcome, Record, write_summary
 from dicomnode.workflow.intake import ClaimsOnly
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.outbox import entries_for, is_intact, is_wanted
-from dicomnode.workflow.retrieval import PATIENT_KEYS, Retriever, title_of
+from dicomnode.workflow.retrieval import Retriever, title_of
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.status import has_live_work
 from dicomnode.workflow.tables import AuditRow

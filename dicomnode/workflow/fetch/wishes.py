@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from dicomnode.imaging.instances import PATIENT_KEYS
 from dicomnode.network.archive import Archive
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import EVERY_DAY, Search, find_studies
 from dicomnode.workflow.fetch.study_list import Wish
-from dicomnode.workflow.retrieval import PATIENT_KEYS
 
 
 @dataclass

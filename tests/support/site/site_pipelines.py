@@ -4,6 +4,8 @@ import os
 import threading
 from dataclasses import replace
 
+import numpy as np
+
 from dicomnode.sdk import (
     Finding,
     Input,
@@ -11,6 +13,7 @@ from dicomnode.sdk import (
     Mask,
     Measurement,
     Option,
+    Picture,
     Pipeline,
     Refusal,
     Report,
@@ -23,6 +26,7 @@ from dicomnode.sdk import (
 
 SPOT = Kind("spot", codes.LESION, codes.ABNORMALITY)
 WHOLE = Kind("whole", codes.LIVER, colour=(90, 200, 255))
+FIT = Kind("registration", codes.private("FIT", "Fit"), optional=True)
 
 
 class Bright(Pipeline):
@@ -94,6 +98,43 @@ class Trio(Pipeline):
     def run(self, case):
         mask = case.volume("red").above(300)
         return [Finding(SPOT, mask, [volume_of(mask)])]
+
+
+class Overlay(Pipeline):
+    """Marks a CT's bright block on X-rays, where it moves ten columns with each frame."""
+
+    inputs = {
+        "xray": Input(modality=("XA", "RF"), refuse={"It is subtracted.": [{"ImageType": "SUB"}]}),
+        "ct": Input(modality="CT", max_slice_mm=3.0, prior_days=365),
+    }
+
+    def run(self, case):
+        found = list(case.stored["ct"] if "ct" in case.stored else self._prepare(case))
+        if "xray" not in case.inputs:
+            return found
+        case.warn(f"Stored: {'ct' in case.stored}. Dated: {case.dates.get('ct')}.")
+        return found + [
+            Finding(
+                FIT,
+                frame=n + 1,
+                projection=((1, 0, 0, 10 * n + 1 / 3), (0, 0, 1, -20), (0, 0, 0, 1)),
+            )
+            for n in range(len(case.projection("xray").array))
+        ]
+
+    def _prepare(self, case):
+        block = case.volume("ct").above(300)
+        if not block:
+            raise Refusal("Nothing is bright. Send another series.")
+        case.warn("The block is rough.")
+        return [
+            Finding(WHOLE, block, [volume_of(block)]),
+            Finding(SPOT, point_lps=block.centroid_lps, label="Middle"),
+            Finding(SPOT, point_lps=(0.0, 0.0, 500.0), label="Far away"),
+        ]
+
+    def report(self, case, findings):
+        return Report(findings, pictures=[Picture("Overlay", np.zeros((40, 60, 3), np.uint8))])
 
 
 class Unruly(Bright):

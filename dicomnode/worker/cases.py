@@ -1,0 +1,80 @@
+"""Hands a pipeline its volumes, X-rays, models and a prior's findings, each read when asked for."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from dicomnode.errors import Refusal, UsageError
+from dicomnode.imaging.nifti import read_nifti
+from dicomnode.imaging.projections import load_projection
+from dicomnode.imaging.selection import grid_objection
+from dicomnode.imaging.stacks import Stack
+from dicomnode.imaging.volumes import load_volume
+from dicomnode.sdk import Case, Input, Model, Pipeline, Projection, Volume
+from dicomnode.worker.job import PRIOR_FINDINGS, Job, Prior
+from dicomnode.worker.revising import kept_findings
+
+Step = Callable[[str], None]
+"""Told what a job is about to do. It may raise to cancel the job."""
+
+
+def case_of(
+    folder: Path,
+    job: Job,
+    pipeline: type[Pipeline],
+    stacks: dict[str, Stack],
+    load_model: Callable[[Path], Model],
+    step: Step,
+) -> Case:
+    """`stacks` are the job's DICOM inputs."""
+
+    @functools.cache
+    def volume(name: str) -> Volume:
+        step("reading")
+        if name in stacks:
+            return load_volume(stacks[name], input_of(pipeline, name).scale)
+        source, wanted = job.inputs[name][0], pipeline.inputs[name]
+        image = read_nifti(folder / source.path, source.name)
+        if objection := grid_objection(wanted, image.grid):
+            raise Refusal(f"{source.name}: {objection}")
+        return replace(image, acquisition={"Modality": _modality_of(image, wanted)})
+
+    @functools.cache
+    def projection(name: str) -> Projection:
+        step("reading")
+        if name not in stacks:
+            raise Refusal(f"{job.inputs[name][0].name} is NIfTI. Give the X-ray as DICOM.")
+        return load_projection(stacks[name])
+
+    def model(name: str) -> Model:
+        step(name)
+        folders = pipeline.model_folders()
+        if name not in folders:
+            raise UsageError(f"{job.pipeline} has no model {name!r}. Put its folder in models/.")
+        return load_model(folders[name])
+
+    case = Case(volume, model, tuple(job.inputs), job.options, list(job.warnings), projection)
+    return _with_prior(case, folder, job.prior) if job.prior else case
+
+
+def _with_prior(case: Case, folder: Path, prior: Prior) -> Case:
+    if prior.date:
+        case = replace(case, dates={prior.name: prior.date})
+    if not prior.stored:
+        return case
+    findings, warnings = kept_findings(folder / PRIOR_FINDINGS, prior.stored)
+    for warning in warnings:
+        case.warn(warning)
+    return replace(case, stored={prior.name: findings})
+
+
+def _modality_of(nifti: Volume, wanted: Input) -> str:
+    """NIfTI does not say. Air and fat are far below zero in HU, and never on magnitude MR."""
+    likely = "CT" if (nifti.array[:, ::4, ::4] < -30).mean() > 0.02 else "MR"
+    return likely if likely in wanted.modalities else wanted.modalities[0]
+
+
+def input_of(pipeline: type[Pipeline], name: str) -> Input:
+    """The declaration of one of a job's inputs, which may be one of several (`echoes/2`)."""
+    return pipeline.inputs[name.partition("/")[0]]
