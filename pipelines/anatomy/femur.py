@@ -10,7 +10,7 @@ from pipelines.anatomy import planar
 from pipelines.anatomy.tissues import AIR_BELOW_HU, PIXEL_MM, SLICE_MM, Tissues
 
 LEAST_SHAFT_MM = 45.0
-_CORTEX_HU = 450.0
+_CORTEX_HU, _DENSEST_HU = 450.0, 620.0
 _SHAFT_MM2 = (230.0, 1400.0)
 _LEAST_MUSCLE_MM2 = 4000.0
 _LEAST_COVER_MM = 12.0
@@ -79,7 +79,7 @@ def _shaft_sections(hu: Array, flesh: Array, skin_height_mm: Array) -> Array:
         away_px = planar.depth(~bone)
         if (
             (planar.depth(bone).max() * PIXEL_MM) ** 2 * np.pi > 0.5 * area_mm2
-            and hu[box][bone].max() > 1.6 * _CORTEX_HU
+            and hu[box][bone].max() > _DENSEST_HU
             and areas_mm2[mass] > max(_LEAST_MUSCLE_MM2, 0.4 * areas_mm2[1:].max())
             and skin_height_mm[box][bone].max() < -_LEAST_COVER_MM
             and flesh[box][(away_px > 2) & (away_px < 6)].mean() > 0.6

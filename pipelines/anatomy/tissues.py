@@ -42,7 +42,7 @@ class Tissues:
 def tissues_of(scan: Volume) -> Tissues:
     """The tissues of a scan, cropped to the body."""
     grid = Grid.axial(scan.grid.bounds_lps, (SLICE_MM, PIXEL_MM, PIXEL_MM))
-    hu = scan.on(grid, window=_WINDOW_HU, outside=_WINDOW_HU[0]).array
+    hu = scan.on(grid, window=_WINDOW_HU).array
     box = _around_soft_tissue(hu, grid)
     hu, grid = np.ascontiguousarray(hu[box]), grid.crop(box)
     body = planar.each_slice(_body, hu)

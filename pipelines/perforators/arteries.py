@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, special
+from scipy import special
 
 from dicomnode.learning.inference import scaled
 from dicomnode.sdk import Array, Grid, Model, Volume
@@ -19,7 +19,9 @@ FINE_MM = (0.45, 0.8)
 COARSE_TILE, FINE_TILE = 40, 32
 _COARSE_MARGIN, _FINE_MARGIN = 2, 4
 _TILES_AT_ONCE = 64
-_LEAST_COURSE = 0.15
+_LEAST_COURSE, _FOLLOWED = 0.15, 0.6
+_MOST_DOUBT = -5.0
+_FACES = np.r_[np.eye(3, dtype=int), -np.eye(3, dtype=int)]
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def coarse_pass(ct: Volume, fine: Grid, model: Model, region: Volume) -> Volume:
     sparse = Grid.regular(tuple(counts * core // 4), grid.origin_lps, grid.steps_lps * 4)
     wanted = values_at(region, sparse.to_lps(np.moveaxis(np.indices(sparse.shape), 0, -1))) < 4
     corners = np.unique(np.argwhere(wanted) * 4 // core, axis=0) * core
-    image = np.pad(model.read(ct, grid), (_COARSE_MARGIN, COARSE_TILE), mode="edge")
+    image = scaled(ct.on(grid, window=model.window).array, model.window)
+    image = np.pad(image, (_COARSE_MARGIN, COARSE_TILE), mode="edge")
     tiles = sliding_window_view(image, (COARSE_TILE,) * 3)
     logits = np.full(counts * core, -12, np.float32)
     inner = (slice(_COARSE_MARGIN, -_COARSE_MARGIN),) * 3
@@ -76,8 +79,9 @@ def fine_tiles(
         tiles = [_cube(grid, corner - _FINE_MARGIN, FINE_TILE) for corner in some]
         images = [[scaled(ct.on(tile).array, model.window)] for tile in tiles]
         # Only the coarse pass's doubt counts: it is too blurred to say where a wall lies.
-        doubts = [special.log_expit(coarse.on(_cube(grid, corner, core)).array) for corner in some]
-        yield some, np.concatenate([model.each(images)[:, :, *inner], np.array(doubts)[:, None]], 1)
+        doubts = [coarse.on(_cube(grid, corner, core)).array for corner in some]
+        doubt = special.log_expit(doubts).clip(_MOST_DOUBT)
+        yield some, np.concatenate([model.each(images)[:, :, *inner], doubt[:, None]], 1)
 
 
 def _cube(grid: Grid, corner: Array, side: int) -> Grid:
@@ -86,23 +90,41 @@ def _cube(grid: Grid, corner: Array, side: int) -> Grid:
 
 def tiles_near(coarse: Volume, grid: Grid, threshold: float, region: Volume) -> Array:
     """The corners of the fine tiles that hold any of what the coarse pass proposes."""
-    proposed = ndimage.maximum_filter(coarse.array > special.logit(threshold), 3)
-    points = coarse.grid.to_lps(np.argwhere(proposed))
-    at = np.round(grid.to_index(points[values_at(region, points) < 0])).astype(int)
-    core = FINE_TILE - 2 * _FINE_MARGIN
-    return np.asarray(np.unique(at.clip(0, np.array(grid.shape) - 1) // core, axis=0) * core)
+    points = coarse.grid.to_lps(np.argwhere(coarse.array > special.logit(threshold)))
+    return _corners(
+        np.round(grid.to_index(points[values_at(region, points) < 0])).astype(int), grid
+    )
 
 
 def arteries_in(ct: Volume, grid: Grid, region: Volume, models: Models) -> Voxels:
-    """The voxels of `grid` that may be artery, wherever `region` is below zero."""
+    """The voxels of `grid` that may be artery, wherever `region` is below zero.
+
+    The fine pass starts where the coarse one proposes, and follows each artery that runs on.
+    """
     coarse = coarse_pass(ct, grid, models.coarse, region)
     corners = tiles_near(coarse, grid, models.coarse.threshold, region)
     indices, chances = [np.empty((0, 3), int)], [np.empty((0, 2), np.float32)]
-    for some, logits in fine_tiles(ct, grid, coarse, corners, models.fine):
-        fused = np.moveaxis(models.fusion.each(logits), 1, -1)
-        tile, *within = np.nonzero(fused[..., 1] > special.logit(_LEAST_COURSE))
-        indices.append(some[tile] + np.transpose(within))
-        chances.append(special.expit(fused[tile, *within]))
-    at, (lumen, course) = np.concatenate(indices), np.concatenate(chances).T
-    kept = (at < grid.shape).all(axis=1) & (values_at(region, grid.to_lps(at)) < 0)
-    return Voxels(grid, at[kept], lumen[kept], course[kept])
+    done: set[tuple[int, ...]] = set()
+    while len(corners):
+        done |= set(map(tuple, corners.tolist()))
+        onward: set[tuple[int, ...]] = set()
+        for some, logits in fine_tiles(ct, grid, coarse, corners, models.fine):
+            fused = np.moveaxis(models.fusion.each(logits), 1, -1)
+            tile, *within = np.nonzero(fused[..., 1] > special.logit(_LEAST_COURSE))
+            at = some[tile] + np.transpose(within)
+            kept = (at < grid.shape).all(axis=1) & (values_at(region, grid.to_lps(at)) < 0)
+            indices.append(at[kept])
+            chances.append(special.expit(fused[tile, *within])[kept])
+            beside = indices[-1][chances[-1][:, 1] > _FOLLOWED, None] + _FACES
+            onward |= set(map(tuple, _corners(beside.reshape(-1, 3), grid).tolist()))
+        corners = np.array(sorted(onward - done))
+    lumen, course = np.concatenate(chances).T
+    return Voxels(grid, np.concatenate(indices), lumen, course)
+
+
+def _corners(indices: Array, grid: Grid) -> Array:
+    """Of the fine tiles whose cores hold some voxels."""
+    core = FINE_TILE - 2 * _FINE_MARGIN
+    held = np.zeros(-(-np.array(grid.shape) // core), bool)
+    held[*(indices.clip(0, np.array(grid.shape) - 1) // core).T] = True
+    return np.asarray(np.argwhere(held) * core)

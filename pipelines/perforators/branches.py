@@ -150,6 +150,11 @@ class Branches:
                 "oblique" if drop_mm > 36 else "transverse" if drop_mm > -20 else "ascending"
             )
             return Supply(source, int(route[shared]), leaves)
+        if (
+            fork is None
+            and tree.points_lps[self._circumflex, 2].max() - tree.points_lps[route[shared], 2] < 25
+        ):
+            return Supply(None, None, leaves)  # it may leave above the descending branch's origin
         own = sizes[shared:][along[shared:] < along[shared] + 50]
         if past_fork_mm < 55 and along[-1] - along[shared] > 75 and np.median(own) > SIZEABLE_MM:
             return Supply("oblique", int(route[shared]), leaves)

@@ -168,13 +168,13 @@ class Thigh:
             )
             return np.stack([np.interp(wanted, past_mm, a) for a in tree.points_lps[route].T], 1)
 
-        if not supply.source and piercing.along_mm < _LEAST_LOOSE_MM:
-            return None
         diameter_mm = profiles.diameter_mm(self.ct, stretch(-6, min(4, past_mm[-1] - 1)), blood_hu)
         if diameter_mm and diameter_mm > _MOST_DIAMETER_MM:
             return None
         if diameter_mm and diameter_mm < least_diameter_mm(self.ct):
             diameter_mm = None
+        if not supply.source and not (diameter_mm and piercing.along_mm > _LEAST_LOOSE_MM):
+            return None  # a faint thread by itself may be noise, or a vein
         deep = stretch(min(tree.along_mm[supply.leaves] - piercing.along_mm, -4), 0)
         muscle_mm = profiles.in_muscle(self.ct, deep, self._muscle_hu).sum() * profiles.STEP_MM
         course = (

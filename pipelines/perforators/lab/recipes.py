@@ -32,7 +32,7 @@ def _fine(architecture: str, arguments: dict[str, Any]) -> Spec:
 
 
 def _coarse(arguments: dict[str, Any]) -> Spec:
-    changes = {"outputs": ("course",), "spacing_mm": (COARSE_MM,) * 3, "threshold": 0.1}
+    changes = {"outputs": ("course",), "spacing_mm": (COARSE_MM,) * 3, "threshold": 0.3}
     return _fine("da_unet", arguments).model_copy(update=changes)
 
 
