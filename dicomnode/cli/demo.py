@@ -86,7 +86,7 @@ def demo(
         _send(files, config.node.ae_title, config.node.port)
         is_delivered = _show(config.node.data_dir, folder / "pacs" / "stored")
         if sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay:
-            say(f"\n{told[0]}\nCtrl-C ends the demo.")
+            say("\n".join(["", *told, "Ctrl-C ends the demo."]))
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()

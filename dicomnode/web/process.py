@@ -7,11 +7,12 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from dicomnode.config import Config
+from dicomnode.config import Config, Web
+from dicomnode.errors import UsageError
 from dicomnode.logs import start_node_log
 from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.quiet import silence_libraries
@@ -30,19 +31,36 @@ def running_console(config: Config, file: Path, tell: Callable[[str], None]) -> 
         yield
         return
     web_context(config.web)
-    with web_socket(config.web) as listening:
-        log.info("The console is at %s.", config.web.address)
-        with closing(Ledger(config.node.data_dir)) as ledger:
-            if path := first_link(ledger):
-                tell(f"To set up the console, open this one-time link: {config.web.address}{path}")
-        stopping = threading.Event()
-        keeper = threading.Thread(target=_keep_up, args=(config, file, listening, stopping))
-        keeper.start()
-        try:
-            yield
-        finally:
-            stopping.set()
-            keeper.join()
+    with closing(Ledger(config.node.data_dir)) as ledger:
+        path = first_link(ledger)
+    web, stopping = config.web, threading.Event()
+
+    def keep() -> None:
+        if listening := _socket_once_free(web, stopping):
+            with listening:
+                log.info("The console is at %s.", web.address)
+                if path:  # not before, or the link would lead to another program
+                    tell(f"To set up the console, open this one-time link: {web.address}{path}")
+                _keep_up(config, file, listening, stopping)
+
+    (keeper := threading.Thread(target=keep)).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+
+
+def _socket_once_free(web: Web, stopping: threading.Event) -> socket.socket | None:
+    """A port that is taken must not keep the node from receiving."""
+    try:
+        return web_socket(web)
+    except UsageError as error:
+        log.error("%s The node runs without it meanwhile.", error)
+    while not stopping.wait(_PAUSE_SECONDS):
+        with suppress(UsageError):
+            return web_socket(web)
+    return None
 
 
 def _keep_up(

@@ -24,6 +24,7 @@ class Mark(BaseModel):
     values: list[tuple[str, str]]
     """Its attributes and measurements, worded as in the PDF."""
     point: Triple | None
+    skin: Triple | None = None
     corner: tuple[int, ...] | None
     """Of its mask's box."""
     depth: int
@@ -108,6 +109,7 @@ def _mark(number: int, finding: Finding, grid: Grid | None, place: int | None) -
             *((one.name, str(one)) for one in finding.measurements),
         ],
         point=triple(grid.to_index(finding.point_lps)) if grid and finding.point_lps else None,
+        skin=triple(grid.to_index(finding.skin_lps)) if grid and finding.skin_lps else None,
         corner=tuple(mask.corner.tolist()) if mask else None,
         depth=len(mask.array) if mask else 0,
         place=place,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,9 @@ from dicomnode.workflow.status import list_jobs, nothing_left
 
 BIN = Path(sys.executable).parent
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = [*range(12_000 + _WORKER, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))]
+random.SystemRandom().shuffle(_PORTS)
 
 
 def tool(name):
@@ -54,8 +58,10 @@ def validator_errors(path):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """One that neither the system nor another test gives out, however long it stays unused."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := _PORTS.pop())):
+            return port
 
 
 def until(condition, seconds=120, pause=0.05):
@@ -208,9 +214,10 @@ class Node:
         self.config.write_text(text.replace(old, str(new)))
 
     @contextmanager
-    def running(self):
+    def running(self, ready=None):
         self.log.touch()
-        ready = "The console is at" if "[web]" in self.config.read_text() else "is listening"
+        has_console = "[web]" in self.config.read_text()
+        ready = ready or ("The console is at" if has_console else "is listening")
         starts = self.log.read_text().count(ready)
         with background(
             BIN / "dicomnode", "serve", "--config", self.config, log=self.log

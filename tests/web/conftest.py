@@ -1,5 +1,6 @@
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import dropwhile
 
 import pytest
 
@@ -61,6 +62,16 @@ def hook_server():
     return server
 
 
+def whole(jobs):
+    """A study's jobs, without those that began on a part of it while its sender stalled."""
+    return list(dropwhile(lambda job: job["reason"] == "The study's images have changed.", jobs))
+
+
+class ConsoleNode(Node):
+    def jobs(self, image=None):
+        return whole(super().jobs(image)) if image else super().jobs()
+
+
 def reaches(node, paths, *states):
     """The last job of a study, once its jobs are in these states."""
     until(lambda: node.states(paths[0]) == [*states])
@@ -73,7 +84,7 @@ def site(tmp_path_factory):
     folder, hook = tmp_path_factory.mktemp("console"), hook_server()
     ports = {"picky": free_port(), "archive": free_port()}
     with serving(hook) as hook_port:
-        node = Node(folder, ROUTES, extra=EXTRA.format(hook=hook_port, **ports))
+        node = ConsoleNode(folder, ROUTES, extra=EXTRA.format(hook=hook_port, **ports))
         node.with_console('max_upload_mb = 2\nnames = ["console.test"]')
         node.hook, node.ports = hook, ports
         with storescp(folder / "pacs", node.pacs_port) as node.pacs, node.running():

@@ -183,12 +183,9 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_bound_by_its_owners_role(sit
     token = re.search(r'class="secret">([\w-]+)<', shown)[1]
     script.headers["Authorization"] = f"Bearer {token}"
     assert token not in owner.get("/account").text
-    written = b"".join(path.read_bytes() for path in site.data.glob("ledger.sqlite*"))
-    assert (b"nightly" in written, token.encode() in written, PASSWORD.encode() in written) == (
-        True,
-        False,
-        False,
-    )
+    with closing(sqlite3.connect(site.data / "ledger.sqlite", timeout=60)) as ledger:
+        written = "".join(ledger.iterdump())
+    assert [text in written for text in ("nightly", token, PASSWORD)] == [True, False, False]
     assert script.get("/account").status_code == 303
 
     stale = {"url": f"/api/jobs/{held['id']}/release", "json": {"version": "old"}}

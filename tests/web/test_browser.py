@@ -16,6 +16,15 @@ GREY_AT = """([row, column]) => {
     const x = (canvas.width - 26 * scale) / 2 + column * scale;
     return [...canvas.getContext("2d").getImageData(x, row * 1.5 * scale, 1, 1).data].slice(0, 3);
 }"""
+IS_BLUE_AROUND = """([row, column]) => {
+    const canvas = document.querySelector("canvas");
+    const scale = canvas.height / (20 * 1.5);
+    const [x, y] = [(canvas.width - 26 * scale) / 2 + column * scale, row * 1.5 * scale];
+    return [x - 20, x].every((left) => {
+        const { data } = canvas.getContext("2d").getImageData(left, y - 2, 20, 4);
+        return data.some((red, n) => n % 4 === 0 && data[n + 2] > red + 100);
+    });
+}"""
 expect.set_options(timeout=120_000)
 
 
@@ -37,6 +46,7 @@ def page(site, operator):
 def press(page, control, key="Enter"):
     """Reach a control by Tab alone, and use it."""
     expect(control).to_be_visible()
+    page.wait_for_load_state()
     until(
         lambda: page.keyboard.press("Tab") or control.and_(page.locator(":focus")).count(), pause=0
     )
@@ -64,6 +74,10 @@ def test_a_study_is_followed_by_keyboard_from_arrival_to_release(site, page, tmp
     position = page.locator("#position")
     expect(position).to_have_text("Slice 11 of 12 · image 11")
     expect(page.locator("#finding-1")).to_contain_text("0.94 mL")
+    for number, row, column in ((2, 2.5, 3.5), (6, 17.5, 20.5)):  # a lone point, then its skin mark
+        press(page, page.get_by_role("button", name="Show Liver"))
+        expect(position).to_have_text(f"Slice {number} of 12 · image {number}")
+        assert page.evaluate(IS_BLUE_AROUND, [row, column])
     press(page, page.get_by_role("button", name="Show Spot 2"))
     expect(position).to_have_text("Slice 8 of 12 · image 8")
     assert page.evaluate(GREY_AT, [14, 4.5]) == [255, 255, 255]
@@ -120,6 +134,7 @@ def test_markup_stays_text_and_every_page_fits_a_tablet(site, page, operator, ar
         if has_patient:
             expect(page.locator("main")).to_contain_text("<img src=x onerror=alert(1)>'\"$x")
             expect(page.locator("main")).to_contain_text("{{7*7}}</td>")
+        page.wait_for_load_state()
         assert page.locator("img[src=x], [onerror], i").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
         unnamed = page.locator(

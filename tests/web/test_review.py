@@ -122,6 +122,7 @@ def test_slices_and_outlines_are_those_of_the_scan(site, viewer, tmp_path, kind)
     view = viewer.data(f"{path}/result")["view"]
     assert view["sides"] == ["R", "L", "A", "P"]
     assert view["marks"][0]["point"] == pytest.approx([1, 2, 3])
+    assert view["marks"][0]["skin"] == pytest.approx([5, 17, 20])
     assert view["marks"][2]["point"] == pytest.approx([7, 13.5, 4])
     assert viewer.data(f"{path}/slices/5/outlines") == {}
     edges = [f"M{x} {y}h1" for x in range(2, 7) for y in (12, 16)]
@@ -154,6 +155,8 @@ def test_header_text_stays_text_in_the_pdf_and_the_csv(site, viewer, operator, t
     operator.form(f"/jobs/{job['id']}/withdraw")
     assert exported(viewer, since="2020-02-29", until="2020-02-29", by="study") == []
     assert "This result is not valid." in viewer.get(f"/jobs/{job['id']}/result").text
+    # The next test must not meet a half-written file at the PACS.
+    until(lambda: site.jobs(paths[0])[-1]["to_delete"][0]["rejection_note"] == "stored")
 
 
 def test_alerts_metrics_and_the_log_name_no_patient(site, viewer, tmp_path):
@@ -166,7 +169,7 @@ def test_alerts_metrics_and_the_log_name_no_patient(site, viewer, tmp_path):
     until(lambda: wanted <= {(a["event"], a["job"], a["link"]) for a in site.hook.alerts()})
     assert site.hook.posts[0] == site.hook.posts[1]  # the one that was turned down came again
 
-    assert len(viewer.data("/jobs/search", {"text": "MARKER"})["items"]) == 2
+    assert len(viewer.data("/studies/search", {"text": "MARKER"})["items"]) == 2
     assert viewer.get("/jobs?state=Marker").status_code == 422
     metrics = with_token(site, "viewer", "viewer").get("/metrics").text
     samples = [s for family in text_string_to_metric_families(metrics) for s in family.samples]

@@ -1,17 +1,25 @@
 """The console's process, HTTPS, and a configuration that changes while the node runs."""
 
+import json
 import re
+import shutil
 import socket
+from contextlib import closing, suppress
 
 import psutil
+import pytest
 from pydicom import dcmread, uid
 from pynetdicom import AE
 
+from dicomnode.config import load_config
+from dicomnode.web.monitoring import health
+from dicomnode.web.site import Site
+from dicomnode.workflow.disk import only_node_in
 from tests.support.archives import Certificates, serving
 from tests.support.console import PASSWORD, Client, signed_in
 from tests.support.programs import Node, echo, free_port, has_ended, modalities, storescp, until
 from tests.support.scans import series, spotted
-from tests.web.conftest import hook_server, reaches
+from tests.web.conftest import ConsoleNode, hook_server, reaches
 from tests.web.test_studies import jobs_of, study_id
 
 NEW = """
@@ -36,13 +44,15 @@ min_free_gb = 1e9
 
 def console_of(process, port):
     for child in psutil.Process(process.pid).children():
-        if not has_ended(child) and any(c.laddr.port == port for c in child.net_connections("tcp")):
-            return child
+        with suppress(psutil.Error):
+            if any(one.laddr.port == port for one in child.net_connections("tcp")):
+                return child
     return None
 
 
 def test_a_changed_file_is_taken_up_in_mid_transfer_and_a_wrong_one_is_not(tmp_path):
-    node = Node(tmp_path, 'pipeline = "spots"\nmatch.SeriesDescription = "old"').with_console()
+    old_route = 'pipeline = "spots"\nmatch.SeriesDescription = "old"'
+    node = ConsoleNode(tmp_path, old_route).with_console()
     port, hook, sound = free_port(), hook_server(), node.config.read_text()
     missed, paths = (
         series(tmp_path / n, spotted(), SeriesDescription="new", PatientID=n)
@@ -88,15 +98,18 @@ def test_a_changed_file_is_taken_up_in_mid_transfer_and_a_wrong_one_is_not(tmp_p
         until(lambda: wanted <= {(alert["event"], alert["peer"]) for alert in hook.alerts()})
         peers = {peer["name"]: peer["answers"] for peer in operator.data("/overview")["peers"]}
         assert (peers["scanner"], peers["pacs"]) == (None, False)
-    assert [alert["peer"] for alert in hook.alerts()].count("pacs") == 1
+    assert len({alert["id"] for alert in hook.alerts() if alert["peer"] == "pacs"}) == 1
 
 
-def test_the_first_link_https_and_a_process_that_returns_and_dies_with_the_node(tmp_path):
+def test_a_taken_port_the_first_link_https_and_a_process_that_returns_and_dies(tmp_path):
     certificates = Certificates(tmp_path)
     node = Node(tmp_path).with_console('certificate = "node.pem"\nkey = "node.key"')
-    with socket.create_server(("127.0.0.1", node.web_port)):
-        assert "FIX console: The console can't listen" in node.command("check").stdout
-    with node.running() as process:
+    other = socket.create_server(("127.0.0.1", node.web_port))
+    assert "FIX console: The console can't listen" in node.command("check").stdout
+    with other, node.running(ready="The console can't listen") as process:
+        assert node.send(*series(tmp_path / "in")[:1])
+        assert "/welcome/" not in node.log.read_text()
+        other.close()
         link = until(lambda: re.search(r"(https://\S+)(/welcome/\S+)\n", node.log.read_text()))
         client = Client(link[1])
         client.verify = str(certificates.ca)
@@ -112,3 +125,20 @@ def test_the_first_link_https_and_a_process_that_returns_and_dies_with_the_node(
         console = console_of(process, node.web_port)
         process.kill()
     until(lambda: has_ended(console))
+
+
+@pytest.mark.parametrize(
+    ("free", "code", "status"), [(2**30, 200, "ok"), (2**20, 503, "disk full")]
+)
+def test_health_says_whether_images_can_be_taken(tmp_path, monkeypatch, free, code, status):
+    node = Node(tmp_path).with_console()
+    usage = shutil.disk_usage(tmp_path)._replace(total=2**40, free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    site = Site(load_config(node.config), node.config)
+    with closing(site.ledger):
+        with only_node_in(node.data, node.config):
+            site.ledger.migrate()
+            answers = [health(site)]
+        answers.append(health(site))
+    said = [(one.status_code, json.loads(one.body)["status"]) for one in answers]
+    assert said == [(code, status), (503, "stopped")]

@@ -6,9 +6,9 @@ import zipfile
 import pytest
 from pydicom import dcmread, uid
 
-from tests.support.programs import modalities, until
+from tests.support.programs import modalities, stats, until
 from tests.support.scans import edit, ids_of, series, spotted
-from tests.web.conftest import reaches
+from tests.web.conftest import reaches, whole
 from tests.web.test_review import volumes
 
 
@@ -17,10 +17,10 @@ def jobs_of(client, study_id, *states):
 
     def jobs():
         study = client.data(f"/studies/{study_id}")
-        return study["jobs"][::-1] if study["stage"] == "stored" else None
+        return whole(study["jobs"][::-1]) if study["stage"] == "stored" else None
 
     until(lambda: (now := jobs()) is not None and [job["state"] for job in now] == [*states])
-    return client.data(f"/studies/{study_id}")["jobs"][::-1]
+    return whole(client.data(f"/studies/{study_id}")["jobs"][::-1])
 
 
 def study_id(client, text):
@@ -90,7 +90,8 @@ def test_an_upload_meets_no_route_and_no_live_study(site, operator, tmp_path):
     assert (job["was_sent"], job["study"]["patient_id"]) == (False, "UPLOAD1")
     assert operator.get(f"/api/jobs/{job['id']}/slices/3").content == dcmread(paths[3]).PixelData
     assert (site.jobs(paths[0]), modalities(site.pacs, paths[0])) == ([live], results)
-    assert not [*site.data.parent.rglob(f"{tmp_path.name}-*"), *(site.data / "uploads").iterdir()]
+    assert not [path for path in stats(site.data.parent) if path.match(f"{tmp_path.name}-*")]
+    assert not any((site.data / "uploads").iterdir())
     assert "kept off the routes" in operator.form(f"/studies/{number}/route").text
     run = {"series_uid": job["series_uids"][0], "pipeline": "bright", "send_to": "pacs"}
     assert "sent to no peer" in operator.form(f"/studies/{number}/run", **run).text

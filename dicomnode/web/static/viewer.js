@@ -53,14 +53,17 @@ class Viewer {
     this.go(this.controls.slice.valueAsNumber + by);
   }
 
+  // A finding's skin mark is seldom in the slice of its point, so jumping to it again goes there.
   async jump(mark, isAtStart = false) {
+    const isThere = this.target === mark.point && this.controls.slice.valueAsNumber === Math.round(mark.point[0]);
     this.chosen = mark;
-    this.centre = mark.point.slice(1).map((at) => at + 0.5);
+    this.target = (isThere && mark.skin) || mark.point;
+    this.centre = this.target.slice(1).map((at) => at + 0.5);
     const values = document.getElementById(`finding-${mark.id}`);
     for (const one of document.querySelectorAll(".findings [aria-current]")) one.ariaCurrent = null;
     values.ariaCurrent = document.querySelector(`[data-jump="${mark.id}"]`).ariaCurrent = "true";
     if (!isAtStart) values.parentElement.scrollTop = values.offsetTop;
-    await this.go(Math.round(mark.point[0]));
+    await this.go(Math.round(this.target[0]));
     this.draw();
   }
 
@@ -110,15 +113,23 @@ class Viewer {
     pen.strokeStyle = pen.fillStyle = `rgb(${mark.colour})`;
     pen.lineWidth = (mark === this.chosen ? 2 : 1.2) * devicePixelRatio;
     pen.lineCap = "square";
-    if (mark.point && Math.round(mark.point[0]) === this.slice.index && (mark === this.chosen || !outline)) {
-      const { x, y } = this.placement.transformPoint({ x: mark.point[2] + 0.5, y: mark.point[1] + 0.5 });
-      const reach = 22 * devicePixelRatio;
+    pen.font = `${13 * devicePixelRatio}px sans-serif`;
+    const reach = 22 * devicePixelRatio;
+    const inSlice = (at) =>
+      at && Math.round(at[0]) === this.slice.index && this.placement.transformPoint({ x: at[2] + 0.5, y: at[1] + 0.5 });
+    const [point, skin] = [mark.point, mark.skin].map(inSlice);
+    if (point && (mark === this.chosen || !outline)) {
+      const { x, y } = point;
       for (const [right, down] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
         path.moveTo(x + right * reach * 0.6, y + down * reach * 0.6);
         path.lineTo(x + right * reach, y + down * reach);
       }
-      pen.font = `${13 * devicePixelRatio}px sans-serif`;
       pen.fillText(mark.label, x + reach * 0.8, y - reach * 0.8);
+    }
+    if (skin) {
+      path.moveTo(skin.x + reach / 4, skin.y);
+      path.arc(skin.x, skin.y, reach / 4, 0, 2 * Math.PI);
+      pen.fillText(`${mark.label}, skin`, skin.x + reach * 0.8, skin.y + reach * 0.8);
     }
     pen.stroke(path);
   }

@@ -53,9 +53,9 @@ class Spots(Pipeline):
     def run(self, case):
         scan = case.volume("scan")
         parts = Mask.from_array(scan.array > 300, scan.grid).components()
-        corner = tuple(scan.grid.to_lps([1, 2, 3]))
+        corner, skin = (tuple(scan.grid.to_lps(at)) for at in ([1, 2, 3], [5, 17, 20]))
         return [
-            Finding(WHOLE, point_lps=corner),
+            Finding(WHOLE, point_lps=corner, skin_lps=skin),
             *(Finding(SPOT, m, [volume_of(m)]) for m in parts),
         ]
 
