@@ -76,9 +76,10 @@ class Leg:
 
     @cached_property
     def side(self) -> int | None:
-        """`RIGHT` or `LEFT`. For a lone leg, None unless at least two signs agree and none differs.
+        """`RIGHT` or `LEFT`; for a lone leg, None unless its signs settle it.
 
-        The femoral artery, the adductors, the other leg and the scanner's axis all lie medially.
+        The femoral artery and the other leg lie medially. So, less surely, do most of the muscle
+        and the scanner's axis.
         """
         if self.in_pair:
             return self.in_pair
@@ -92,14 +93,15 @@ class Leg:
         own = self.compartment.full()[beside]
         other = (self.tissues.flesh[beside] & ~own).sum(axis=1)
         artery_hu, artery_mm = self.artery
-        signs = {
-            "artery": (-artery_mm if artery_hu > 150 else 0, 10),
-            "muscle": (-np.average(leftward_mm, weights=own.sum(axis=1)), 6),
-            "other leg": (-(leftward_mm * other).sum() / max(other.sum(), 0.05 * own.sum()), 40),
-            "table": (self.shaft.centres_lps[:, 0].mean(), 30),
-        }
-        votes = [int(np.sign(value)) for value, least in signs.values() if abs(value) > least]
-        return votes[0] if len(votes) > 1 and len(set(votes)) == 1 else None
+        others_mm = (leftward_mm * other).sum() / max(other.sum(), 0.05 * own.sum())
+        muscle_mm = np.average(leftward_mm, weights=own.sum(axis=1))
+        sure = _sign(-artery_mm * (artery_hu > 150), 12), _sign(-others_mm, 40)
+        hints = _sign(-muscle_mm, 6) + _sign(self.shaft.centres_lps[:, 0].mean(), 30)
+        return None if sure[0] * sure[1] < 0 else _sign(2 * sum(sure) + hints, 1) or None
+
+
+def _sign(value: float, least: float) -> int:
+    return int(np.sign(value)) if abs(value) > least else 0
 
 
 def legs_in(tissues: Tissues) -> list[Leg]:

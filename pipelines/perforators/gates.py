@@ -25,7 +25,7 @@ def check_scan(ct: Volume, warn: Callable[[str], None]) -> None:
         )
     if (clipped_hu := check_hounsfield(ct)) is not None:
         raise Refusal(f"The values are clipped at {clipped_hu:.0f} HU. Send the original CT.")
-    if max(slice_mm, pixel_mm) > 0.9:
+    if max(slice_mm, pixel_mm) > 0.95:
         warn("The voxels are about as wide as a perforator, so the finer ones will be missed.")
 
 

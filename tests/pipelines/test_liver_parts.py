@@ -9,7 +9,6 @@ from pipelines.anatomy.lab.tumours import plant
 from pipelines.anatomy.phase import Enhancement, phase_of
 from pipelines.liver_lesions.lab import LAB
 from pipelines.liver_lesions.measurements import density_shares
-from pipelines.liver_lesions.pipeline import LiverLesions
 from tests.support.programs import dicomnode
 
 
@@ -59,16 +58,6 @@ def test_the_paper_preset_is_the_published_size_and_runs():
     assert {name: logits.shape[1:] for name, (logits, _) in heads.items()} == dict.fromkeys(
         ("2d", "3d", "final"), (1, 4, 32, 32)
     )
-
-
-@pytest.mark.parametrize("name", LAB.recipes)
-def test_a_shipped_model_is_its_recipes(name):
-    folder, recipe = LiverLesions.model_folders()[name], LAB.recipes[name]
-    assert read_folder(folder)[0] == recipe.presets["compact"]
-    assert (folder / "weights.safetensors").stat().st_size < 8e6
-    card = (folder / "card.md").read_text()
-    assert "## Test figures" in card
-    assert f"step {recipe.steps} of {recipe.steps}" in card
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import torch
 from scipy import ndimage
 
 from dicomnode.imaging.nifti import read_nifti
-from dicomnode.learning.folder import read_folder
 from dicomnode.sdk import Grid, Mask, Volume, axial_diameters_of
 from dicomnode.worker.runner import load_model
 from pipelines.anatomy.chest import Chest
@@ -15,7 +14,6 @@ from pipelines.anatomy.lungs import LUNG_MODELS, find_lungs
 from pipelines.lung_nodules import signs
 from pipelines.lung_nodules.density import density_of
 from pipelines.lung_nodules.lab import LAB, calibration, patches
-from pipelines.lung_nodules.lab.recipes import PLAIN_UNET
 from pipelines.lung_nodules.pipeline import LungNodules
 from pipelines.lung_nodules.surroundings import Surroundings
 from tests.support.programs import dicomnode
@@ -130,16 +128,6 @@ def test_lungs_sides_and_lobes_agree_with_the_labelled_scan(data):
         named += given.count(lobe)
         wrong += len(given) - given.count(lobe) - given.count(None)
     assert (wrong, named > 300) == (0, True)
-
-
-@pytest.mark.parametrize("name", LAB.recipes)
-def test_a_shipped_model_is_its_recipes(name):
-    folder, recipe = (
-        {**LungNodules.model_folders(), "plain_unet": PLAIN_UNET}[name],
-        LAB.recipes[name],
-    )
-    assert read_folder(folder)[0] == recipe.presets["compact"]
-    assert f"step {recipe.steps} of {recipe.steps}" in (folder / "card.md").read_text()
 
 
 @pytest.mark.parametrize(

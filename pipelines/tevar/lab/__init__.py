@@ -1,0 +1,15 @@
+"""Training and scoring for `tevar`."""
+
+from dicomnode.learning.lab import Lab
+from pipelines.tevar.lab import recipes
+from pipelines.tevar.lab.scoring import evaluate
+
+LAB = Lab(
+    recipes={
+        "thorax": recipes.THORAX,
+        "xray_bone": recipes.XRAY_BONE,
+        "matcher": recipes.MATCHER,
+        "cnn_start": recipes.CNN,
+    },
+    evaluate=evaluate,
+)
