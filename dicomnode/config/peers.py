@@ -36,6 +36,7 @@ class _Remote(Table):
     objects: tuple[Object, ...] = ("seg", "sr", "maps", "pictures", "pdf")
     rejection_notes: bool = True
     confirm: bool = False
+    priors: bool = True
     find_limit: Count | None = None
 
     @field_validator("objects", "syntaxes", "retrieve_by", check_fields=False)

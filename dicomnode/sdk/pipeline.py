@@ -51,7 +51,7 @@ class Input:
     prior_days: int = 0
     """If set, this input is a prior: the patient's newest series that suits, from the same study
     or one at most this many days earlier. Such a series is also a job by itself, without the
-    other inputs, whose findings `Case.stored` hands to the later jobs."""
+    other inputs, whose findings `Case.stored` hands to the later jobs. A pipeline may have one."""
 
     @property
     def modalities(self) -> tuple[str, ...]:

@@ -88,7 +88,8 @@ class Job(BaseModel):
         """Equal for jobs that would give the same result, wherever their files lie."""
         frames = {name: self.frames_of(name) for name in self.inputs}
         remarks = {"warnings", "predecessor", "revision", "prior"}
-        return digest([self.model_dump(exclude={"inputs", *remarks}), frames])
+        settings = self.model_dump(exclude={"inputs", *remarks})
+        return digest([settings, frames, self.prior.content if self.prior else ""])
 
     def frames_of(self, name: str) -> list[tuple[str, tuple[int, ...]]]:
         """Those of one input, by their instances' UIDs."""
@@ -101,6 +102,11 @@ class Job(BaseModel):
         return [
             source.uid for name, some in self.inputs.items() if name != prior for source in some
         ]
+
+    @property
+    def prior_sources(self) -> tuple[Source, ...]:
+        """Empty if it takes no prior, or none was found."""
+        return self.inputs.get(self.prior.name, ()) if self.prior else ()
 
     def lay_out(self, folder: Path, root: Path = Path()) -> None:
         """Make the worker's folder: `job.json`, and links to the files under `root`."""

@@ -57,6 +57,11 @@ def untimely(scan: When, later: When, days: int, came_first: bool | None = None)
     return None if came_first is None else "arrived after this image, and is not dated earlier"
 
 
+def has_prior(plan: Plan) -> bool:
+    """Whether `with_prior` has found one."""
+    return bool(plan.job and plan.job.prior_sources)
+
+
 def with_prior(plan: Plan, offers: Sequence[Offer], by_hand: bool = False) -> Plan:
     """The plan with the newest prior that suits, or refused. Of equals, the first offer counts.
 

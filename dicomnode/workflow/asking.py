@@ -100,7 +100,7 @@ def upload(
             raise Refusal(f"No DICOM image was found: {'; '.join(skipped[:3]) or 'choose files'}.")
         if not has_room(ledger.data_dir):
             raise Refusal(_NO_ROOM)
-        ids = [_keep(ledger, images, route, actor) for images in studies]
+        ids = [keep_apart(ledger, images, "uploaded", route, actor) for images in studies]
     return {"studies": ids, "skipped": skipped}
 
 
@@ -174,14 +174,18 @@ def _studies(images: Sequence[Instance], names: Mapping[str, str]) -> list[list[
     return list(studies.values())
 
 
-def _keep(ledger: Ledger, images: Sequence[Instance], route: Route | None, actor: str) -> int:
-    study = _apart(images[0].study_uid, "uploaded", route)
+def keep_apart(
+    ledger: Ledger, images: Sequence[Instance], origin: str, route: Route | None, actor: str
+) -> int:
+    """Move one study's files into the spool, where no live route sees them. Gives its number."""
+    study = _apart(images[0].study_uid, origin, route)
     (folder := ledger.data_dir / study_folder(study.uid)).mkdir()
     for number, image in enumerate(images):
         flush(image.path.replace(folder / f"{number:06}.dcm"))
     flush(folder)
     flush(folder.parent)
-    return _enter(ledger, study, images[0].tags.text, "uploaded", actor)
+    event = "uploaded" if origin == "uploaded" else "fetched"
+    return _enter(ledger, study, images[0].tags.text, event, actor)
 
 
 def _apart(study_uid: str, origin: str, route: Route | None) -> StudyRow:

@@ -19,6 +19,8 @@ from dicomnode.workflow.retrieval import Retriever, title_of
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.tables import JobRow, OutboxRow
 
+RETRIEVING = "retrieving"
+"""The folder in which series lie until they are whole."""
 _CALLING = "calling"
 """The file that marks a folder as whole, and names its source."""
 
@@ -30,7 +32,7 @@ class Collector:
         self, ledger: Ledger, spool: Spool, claims: Claims, notice: Callable[[str], None]
     ) -> None:
         self._ledger, self._spool, self._claims, self._notice = ledger, spool, claims, notice
-        self._root = ledger.data_dir / "retrieving"
+        self._root = ledger.data_dir / RETRIEVING
         self._root.mkdir(exist_ok=True)
         for marker in self._root.glob(f"*/{_CALLING}"):  # half a series must not look whole
             self._feed(marker.parent)

@@ -69,7 +69,8 @@ class Confirmer:
         self._refetches = Counter({number: self._refetches[number] for number, _ in jobs})
         quiet_seconds, silent = self._node.quiet_seconds, dict[str, Unreachable]()
         for key, job in sorted(jobs.items(), key=lambda pair: not pair[1].urgent):
-            earlier, ask_at = self._words.get(key, (None, job.study.last_heard_at + quiet_seconds))
+            quiet_at = 0 if job.is_whole else job.study.last_heard_at + quiet_seconds
+            earlier, ask_at = self._words.get(key, (None, quiet_at))
             if time.time() >= ask_at:
                 word = self._ask(job, earlier, silent)
                 pause = sorted([*_PAUSE_SECONDS, quiet_seconds])[1]
@@ -117,6 +118,8 @@ class Confirmer:
         for listing in listings:
             if keys := differences(study, listing.__getitem__):
                 return Word(None, f"{name} has this study under another {' and '.join(keys)}.")
+        if job.is_whole:
+            return Word()
         rows = self._collector.series_of(archive, study)
         wanted = self._router.wanted(rows, job.pipeline)
         held = self._spool.held(job.study_uid)

@@ -9,6 +9,7 @@ from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
 from dicomnode.logs import timestamp
+from dicomnode.worker.job import Job
 from dicomnode.workflow.actions import job_in
 from dicomnode.workflow.asking import label_in
 from dicomnode.workflow.browsing import describe_label, describe_study, described_jobs
@@ -45,6 +46,7 @@ def job_details(ledger: Ledger, job_id: int, actor: str) -> dict[str, Any]:
             "keep": choices if job.is_draft else [],
             "has_versions": bool(job.hold and any(job.hold["set_aside"].values())),
             "timeline": _timeline(job, entries),
+            "prior": _prior(session, job),
             "series": _series(session, job.study),
             "other_labels": _other_labels(session, job.study_uid, job.label_id),
             "deliveries": _deliveries(job),
@@ -93,6 +95,16 @@ def _entries(session: Session, study_uid: str, job_id: int | None) -> Sequence[A
     query = query.where(AuditRow.job_id.is_(None) | (AuditRow.job_id == job_id))
     query = query.where(AuditRow.event.not_in(_LOOKS)).order_by(AuditRow.id.desc())
     return session.scalars(query.limit(_MOST_ENTRIES)).all()[::-1]
+
+
+def _prior(session: Session, job: JobRow) -> dict[str, Any] | None:
+    """Which series it is and why, and the number of its study."""
+    if not (job.prior_uid and job.description) or job.is_draft:
+        return None
+    prior = Job.model_validate_json(job.description).prior
+    assert prior
+    study_id = session.scalars(select(LabelRow.id).filter_by(study_uid=job.prior_uid)).first()
+    return {"note": prior.note, "study_id": study_id, "has_stored_findings": bool(prior.stored)}
 
 
 def _other_labels(session: Session, study_uid: str, own_id: int | None) -> list[dict[str, Any]]:

@@ -5,9 +5,11 @@ import logging
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, exists, select
+from sqlalchemy.orm import aliased
 
 from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.worker.local import Cancelled, LocalWorker
@@ -15,16 +17,28 @@ from dicomnode.workflow.disk import flush, free_gb
 from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.listing import list_results
 from dicomnode.workflow.outbox import entries_for
+from dicomnode.workflow.pairing import ARRIVAL
+from dicomnode.workflow.prior_findings import add_prior_findings
 from dicomnode.workflow.states import audit, move
 from dicomnode.workflow.tables import JobRow, StudyRow
 
 log = logging.getLogger(__name__)
 _FULL_GB = 0.001
+_GIVE_WAY_SECONDS = 10
+_urgent, _its_study = aliased(JobRow), aliased(StudyRow)
+# A running job is never stopped, so none begins just before an urgent one's prior has settled.
+_IS_IMMINENT = exists().where(
+    _urgent.state == "waiting",
+    _urgent.urgent,
+    _urgent.created_at > bindparam("since"),
+    _its_study.uid == _urgent.study_uid,
+    _its_study.prior_wait == ARRIVAL,
+)
 _NEXT = (
     select(JobRow)
     .filter_by(state="queued")
     .join(StudyRow)
-    .where(StudyRow.planned)
+    .where(StudyRow.planned, JobRow.urgent | ~_IS_IMMINENT)
     .order_by(JobRow.urgent.desc(), JobRow.id)
     .limit(1)
 )
@@ -61,13 +75,16 @@ class Executor:
 
     def _claim(self) -> Job | None:
         with self._ledger.transaction() as session:
-            row = session.scalars(_NEXT).first()
+            row = session.scalars(_NEXT, {"since": time.time() - _GIVE_WAY_SECONDS}).first()
             if row is None:
                 return None
             move(row, "running")
             self._cancel.clear()
             self._series_uids = row.series_uids
             job = Job.model_validate_json(row.description)
+            if job.prior:
+                add_prior_findings(session, job, self._ledger.data_dir)
+                row.description = job.model_dump_json()
         self._job_id = row.id
         return job
 

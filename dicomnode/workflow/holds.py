@@ -21,6 +21,8 @@ class Arrival:
 
     id: int
     image: Instance
+    at: float = 0.0
+    """When it last came."""
 
 
 class Hold(BaseModel):
@@ -62,6 +64,10 @@ class Contents:
     def images(self) -> list[Instance]:
         """Each image once, as it came last."""
         return [versions[0] for versions in self._versions.values()]
+
+    def last_came(self, uid: str) -> float:
+        """When an image did, in any version."""
+        return max(arrival.at for arrival in self._files[uid])
 
     def fingerprint(self, uids: Iterable[str]) -> str:
         """Changes when another version of an image is chosen, and not when a copy arrives."""

@@ -34,6 +34,7 @@ from dicomnode.workflow.retention import Janitor
 from dicomnode.workflow.retraction import Retractor
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.scheduling import Planner, Timekeeper
+from dicomnode.workflow.seeking import Seeker
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.timetable import Duties, Sweep, Timetable
 from dicomnode.workflow.watching import watches
@@ -139,8 +140,11 @@ class _Node:
         node, ledger, spool, peers = config.node, self._ledger, self._spool, config.destinations
         archives = {name: archive_of(self._entity, p) for name, p in peers.items() if p.confirm}
         confirmer = Confirmer(node, archives, ledger, spool, router, self._collector)
+        seeker = Seeker(config, ledger, spool, router, self._entity, self._claims)
         return {
-            "Planner": Planner(node, ledger, router).sweep,
+            "Planner": Planner(node, ledger, spool, router).sweep,
+            "Seeker of arrivals": seeker.sweep_arrivals,
+            "Seeker at peers": seeker.sweep_searches,
             "Timekeeper": Timekeeper(node, ledger, spool, confirmer, self._started_at).sweep,
             "Retractor": Retractor(ledger, peers).sweep,
             "Janitor": Janitor(config, ledger, spool).sweep,

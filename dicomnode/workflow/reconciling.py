@@ -83,7 +83,8 @@ def reconcile(
         if _is_outdated(row, wanted):
             is_needless = row.is_draft and not any(one.follows(row) for one in unmet)
             why = "It is no longer needed." if is_needless else "The study's images have changed."
-            retire(row, "superseded", why)
+            # A row without an identity only showed that a retrieve or the planning had failed.
+            retire(row, "superseded", why if row.identity else "It was tried again.")
     for one, row in zip(unmet, targets, strict=True):
         predecessor = _predecessor([earlier for earlier in rows if one.follows(earlier)])
         job = one.job.relative_to(data_dir).model_copy(update={"predecessor": predecessor})
@@ -141,6 +142,7 @@ def _fill(row: JobRow, wanted: _Wanted, job: Job) -> None:
     row.lineage, row.series_uids = sorted(wanted.lineage), wanted.series_uids
     row.image_count = len(set(job.image_uids))
     row.incomplete = any(plan.incomplete for plan in wanted.plans)
+    row.is_whole, row.prior_uid = wanted.plans[0].is_whole, job.prior.study if job.prior else None
     row.hold = wanted.hold.model_dump() if wanted.hold else None
     row.review, row.urgent = any(r.review for r in routes), any(r.urgent for r in routes)
     row.send_to = list(dict.fromkeys(peer for route in routes for peer in route.send_to))
@@ -150,6 +152,8 @@ def _first_state(wanted: _Wanted) -> tuple[str, str | None]:
     if wanted.hold:
         return "held", wanted.hold.reason
     if any(plan.gathering for plan in wanted.plans):
+        if wanted.job.prior:
+            return "waiting", "Its prior is still arriving, or is being sought at the peers."
         count = len(wanted.series_uids)
         return (
             "waiting",

@@ -17,6 +17,7 @@ from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.spool import Spool, contents_of
 from dicomnode.workflow.states import NODE
 from dicomnode.workflow.tables import (
+    AS_PRIOR,
     LISTINGS,
     OWED,
     UNDER_WAY,
@@ -28,14 +29,17 @@ from dicomnode.workflow.tables import (
 )
 
 log = logging.getLogger(__name__)
-_UNFINISHED = exists().where(
-    JobRow.study_uid == StudyRow.uid,
-    or_(
-        JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
-        JobRow.take_back,
-        JobRow.outbox.any(OutboxRow.state.in_(OWED)),
-        (JobRow.state == "refused") & JobRow.outbox.any(OutboxRow.state == "failed"),
-    ),
+_IS_UNFINISHED = or_(
+    JobRow.state.in_([*UNDER_WAY, "held", "sending", "failed"]),
+    JobRow.take_back,
+    JobRow.outbox.any(OutboxRow.state.in_(OWED)),
+    (JobRow.state == "refused") & JobRow.outbox.any(OutboxRow.state == "failed"),
+)
+_UNFINISHED = or_(
+    *(
+        exists().where(uid == StudyRow.uid, _IS_UNFINISHED)
+        for uid in (JobRow.study_uid, JobRow.prior_uid)
+    )
 )
 _DUE = (
     select(StudyRow.uid)
@@ -111,5 +115,6 @@ class Janitor:
 
 
 def _is_only_copy(job: JobRow) -> bool:
-    """A result that went to no peer, as on a route without `send_to`."""
-    return job.state == "delivered" and all(item.state == "pulled" for item in job.sent)
+    """A result that went to no peer, as on a route without `send_to`, and was asked for."""
+    is_unsent = job.state == "delivered" and all(item.state == "pulled" for item in job.sent)
+    return is_unsent and job.study.origin != AS_PRIOR

@@ -13,7 +13,7 @@ from dicomnode.workflow.tables import JobRow
 
 _INHERITED = (
     "study", "label", "pipeline", "identity", "content", "image_count", "series_uids", "lineage",
-    "urgent", "send_to",
+    "urgent", "send_to", "is_whole", "prior_uid",
 )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from dicomnode.network.identifiers import Row
 from dicomnode.rules import Rule
 from dicomnode.worker.discovery import Declaration, declare_apart
 from dicomnode.worker.planning import Plan, by_study, plans
+from dicomnode.workflow.tables import StudyRow
 
 
 class Router:
@@ -77,6 +78,16 @@ class Router:
             for one in plans(study, route, declared)
         ]
 
+    def requested(self, study: StudyRow, stacks: Sequence[Stack]) -> tuple[list[Plan], str | None]:
+        """A stored study's plans, with those that people have asked for, and any fault in these."""
+        made, fault = [] if study.origin else self.plans(stacks), None
+        for route in map(Route.model_validate, study.requests):
+            try:
+                made += Router([route], None, self.known).plans(stacks)
+            except UsageError as error:  # its pipeline has gone, which must stop no other
+                fault = str(error)
+        return made, fault
+
     def verdicts(self, stacks: Sequence[Stack], made: Sequence[Plan]) -> list[dict[str, Any]]:
         """For each stack, what each plan does with it. A person's request has no number."""
         numbers = {id(route): number for number, (route, _) in enumerate(self._routes, start=1)}
@@ -84,17 +95,19 @@ class Router:
         for plan in made:
             asked = None if id(plan.route) in numbers else plan.route.match.get("SeriesInstanceUID")
             for stack, verdict in plan.verdicts.items():
-                if asked not in (None, stack.series_uid) and stack not in plan.taken:
+                is_aside = asked not in (None, stack.series_uid) and stack not in plan.taken
+                if is_aside or stack not in said:  # a prior lies in another study
                     continue
                 refusal = plan.job.refusal if plan.job and stack in plan.taken else None
-                said[stack].append(
-                    {
-                        "route": numbers.get(id(plan.route)),
-                        "pipeline": plan.route.pipeline,
-                        "taken": stack in plan.taken and not refusal,
-                        "reason": refusal.removeprefix(f"{stack.title}: ") if refusal else verdict,
-                    }
-                )
+                if plan.lacks and stack in plan.taken:
+                    verdict += f" It needs an earlier scan of the patient as {plan.lacks[0]!r}."
+                entry = {
+                    "route": numbers.get(id(plan.route)),
+                    "pipeline": plan.route.pipeline,
+                    "taken": stack in plan.taken and not refusal,
+                    "reason": refusal.removeprefix(f"{stack.title}: ") if refusal else verdict,
+                }
+                said[stack] += [entry] * (entry not in said[stack])
         return [{"series_uid": s.series_uid, "title": s.title, "routes": said[s]} for s in stacks]
 
 

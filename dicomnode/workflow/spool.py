@@ -16,6 +16,7 @@ from sqlalchemy.orm import aliased
 from dicomnode.errors import Refusal
 from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
+from dicomnode.imaging.stacks import is_projection
 from dicomnode.workflow.disk import flush
 from dicomnode.workflow.holds import Arrival, Contents
 from dicomnode.workflow.labels import ADD_LABEL, label_of
@@ -31,6 +32,7 @@ _TOUCH_STUDY = {
     )
     for news, columns in {
         "other": (),
+        "x-ray": ("last_image_at", "planned"),
         "image": ("last_heard_at", "last_image_at", "planned"),
     }.items()
 }
@@ -42,7 +44,7 @@ class Transfers:
 
     mid_object: set[str]
     open: set[str]
-    """Those of the last object on each association that is still open."""
+    """Those of the last object on each association that is still open, unless it was an X-ray."""
 
 
 class Spool:
@@ -56,21 +58,23 @@ class Spool:
         flush(self._root)
         self._lock = threading.Lock()
         self._open: dict[Path, str | None] = {}
+        self._was_whole: dict[Path, bool] = {}
 
-    def expect(self, partial: Path, study_uid: str | None) -> None:
+    def expect(self, partial: Path, study_uid: str | None, is_whole: bool = False) -> None:
         """Note the file to which an association writes, and the study that it is sending."""
         with self._lock:
-            self._open[partial] = study_uid
+            self._open[partial], self._was_whole[partial] = study_uid, is_whole
 
     def forget(self, partial: Path) -> None:
         """That association is over."""
         with self._lock:
             self._open.pop(partial, None)
+            self._was_whole.pop(partial, None)
 
     def transfers(self) -> Transfers:
         """What is arriving now."""
         with self._lock:
-            studies = dict(self._open)
+            studies = {p: None if self._was_whole[p] else uid for p, uid in self._open.items()}
         mid_object = set()
         for partial in studies:
             with contextlib.suppress(Refusal, ValueError):  # its header has not come, or it is over
@@ -82,9 +86,10 @@ class Spool:
     ) -> tuple[bool, str | None]:
         """Move a flushed file in, and enter it in the ledger.
 
-        Gives whether it is a new image, and its listing; `listed` is that of the object before.
+        Gives whether it adds to a volume, and its listing; `listed` is that of the object before.
         """
-        self.expect(instance.path, instance.study_uid)
+        is_xray = is_projection(instance.frames[0])
+        self.expect(instance.path, instance.study_uid, is_xray)
         file = study_folder(instance.study_uid) / f"{content[:32]}.dcm"
         folder = self._root / file.parent
         with self._lock:  # no other sender may count on the folder before its name is on disk
@@ -104,7 +109,7 @@ class Spool:
                 entry = {"event": "received", "actor": calling, "study_uid": instance.study_uid}
                 patient = {"patient_id": instance.tags.text("PatientID")}
                 connection.execute(insert(AuditRow), {**entry, **patient})
-            return _enter(connection, row), row["listing"]
+            return _enter(connection, row, is_xray), row["listing"]
 
     def held(self, study_uid: str) -> dict[str, set[str]]:
         """The SOP Instance UIDs of a study's sound objects, by series."""
@@ -148,7 +153,9 @@ def contents_of(ledger: Ledger, study_uid: str) -> Contents:
             ledger.data_dir / row.file, like=arrivals[-1].image if arrivals else None
         )
         titles = {"CallingAETitle": row.calling, "CalledAETitle": row.called}
-        arrivals.append(Arrival(row.id, replace(image, name=row.uid, received=titles)))
+        arrivals.append(
+            Arrival(row.id, replace(image, name=row.uid, received=titles), row.received_at)
+        )
     versions, _ = without_copies([arrival.image for arrival in arrivals])
     return Contents(
         arrivals, versions, [(series, study) for series, study in elsewhere], sorted(lost)
@@ -179,7 +186,7 @@ def study_folder(study_uid: str) -> Path:
     return Path("spool", hashlib.sha256(study_uid.encode()).hexdigest()[:32])
 
 
-def _enter(connection: Connection, row: Mapping[str, object]) -> bool:
+def _enter(connection: Connection, row: Mapping[str, object], is_xray: bool) -> bool:
     now, study_uid = row["received_at"], row["study_uid"]
     is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
     if not is_new:
@@ -189,7 +196,7 @@ def _enter(connection: Connection, row: Mapping[str, object]) -> bool:
         is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
         connection.execute(update(InstanceRow).where(same).values(received_at=now))
     # A copy has its study planned again: that is how a failed job or a mended route is retried.
-    news = "other" if row["skipped"] else "image"
-    times = dict.fromkeys(("last_image_at", "last_heard_at", "touched_at"), now)
-    connection.execute(_TOUCH_STUDY[news], {"uid": study_uid, "planned": news != "image", **times})
-    return is_new and not row["skipped"]
+    news = "other" if row["skipped"] else "x-ray" if is_xray else "image"
+    times = {"last_image_at": now, "touched_at": now, "last_heard_at": 0 if is_xray else now}
+    connection.execute(_TOUCH_STUDY[news], {"uid": study_uid, "planned": news == "other", **times})
+    return is_new and news == "image"

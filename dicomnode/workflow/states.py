@@ -14,6 +14,8 @@ from dicomnode.workflow.tables import OWED, AuditRow, JobRow, LabelRow, StudyRow
 
 log = logging.getLogger(__name__)
 NODE = "node"
+FOR_REVIEW = "It waits for review."
+"""How the reason of a held result begins, unless a peer has cast doubt on its images."""
 WAITING = (
     select(JobRow)
     .filter_by(state="waiting")

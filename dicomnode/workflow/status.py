@@ -27,6 +27,7 @@ def nothing_left(data_dir: Path) -> bool:
     """Whether the node has done all that it can do without a person."""
     work = or_(
         exists().where(~StudyRow.planned),
+        exists().where(StudyRow.prior_wait.is_not(None)),
         exists().where(JobRow.state.in_(UNDER_WAY)),
         exists().where(JobRow.take_back),
         exists().where(

@@ -8,6 +8,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 NOTE = "rejection note"
 APART = "#"
+AS_PRIOR = "retrieved as a prior"
+"""The `origin` of a study that the node has retrieved for another's job."""
 UNDER_WAY = ("waiting", "queued", "running")
 RELEASED = ("sending", "delivered", "refused", "failed")
 """The states in which a job's result has been let go, and stands."""
@@ -81,7 +83,8 @@ class StudyRow(Base):
     uid: Mapped[str] = mapped_column(primary_key=True)
     last_image_at: Mapped[float]
     last_heard_at: Mapped[float]
-    """Copies count here too: a sender that starts again has not finished."""
+    """Copies count here too: a sender that starts again has not finished. X-rays don't: each is
+    whole, and says nothing of what is to come."""
     planned: Mapped[bool] = mapped_column(index=True)
     """Its jobs take account of every image."""
     touched_at: Mapped[float | None] = mapped_column(index=True)
@@ -94,6 +97,10 @@ class StudyRow(Base):
     """How a study came that is kept off the live routes. Its `uid` ends in `APART` and a key."""
     awaited: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """The peer that has yet to send it, and that peer's record of it."""
+    prior_wait: Mapped[str | None] = mapped_column(index=True)
+    """A job's prior waits for the end of its `arrival`, or for a `search` at the peers."""
+    sought: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """When the last such search began (`at`), and the `trouble` that it met."""
     requests: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     """Routes that people have added for this study alone."""
     verdicts: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list, deferred=True)
@@ -111,7 +118,7 @@ class LabelRow(Base):
     words: Mapped[str]
     """Its name, ID and accession number, in the form in which they are searched."""
     patient_name: Mapped[str]
-    patient_id: Mapped[str]
+    patient_id: Mapped[str] = mapped_column(index=True)
     issuer: Mapped[str]
     birth_date: Mapped[str]
     accession: Mapped[str]
@@ -140,6 +147,10 @@ class JobRow(Base):
     """Jobs that share one of these keys answer the same question, so one replaces the other."""
     incomplete: Mapped[bool] = mapped_column(default=False)
     """Images are missing, so its result is kept back for longer."""
+    is_whole: Mapped[bool] = mapped_column(default=False)
+    """It is on an X-ray, so its result waits for no quiet period."""
+    prior_uid: Mapped[str | None] = mapped_column(index=True)
+    """The study that holds its prior; empty if it takes one and has none."""
     hold: Mapped[dict[str, Any] | None]
     """The `Hold` that keeps it from running."""
     review: Mapped[bool] = mapped_column(default=False)

@@ -54,7 +54,7 @@ class Shown:
         shown = view and {
             **view.model_dump(exclude={"frames"}),
             "image_numbers": [number for _, _, number in view.frames],
-            "has_slices": self.has_scan,
+            "has_slices": self.has_scan and bool(view.frames),
         }
         sizes = {name: path.stat().st_size for name, path in self.files.items()}
         return {**read_result(self.folder / RESULT), "files": sizes, "view": shown}
@@ -81,9 +81,9 @@ class Shown:
         }
 
     def _scan(self, index: int) -> tuple[View, dict[str, Path]]:
-        if not self.has_scan:
+        view, paths = _sources(self.ledger, self.job_id) if self.has_scan else (None, {})
+        if not (view and view.frames):
             raise Missing(f"Job {self.job_id} has no slices to show.")
-        view, paths = _sources(self.ledger, self.job_id)
         if not 0 <= index < len(view.frames):
             raise Missing(f"The slices are numbered from 0 to {len(view.frames) - 1}.")
         return view, paths

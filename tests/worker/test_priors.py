@@ -1,14 +1,18 @@
 """Which jobs X-rays make, and which CT each gets."""
 
+import tomllib
+
 import pytest
 from site_pipelines import Overlay
 
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
+from dicomnode.rules import Rule
 from dicomnode.worker.discovery import declare
 from dicomnode.worker.planning import by_study, plans
 from dicomnode.worker.priors import Offer, with_prior
 from dicomnode.worker.requests import jobs_for
+from tests.conftest import ROOT
 from tests.support.scans import edit, series, stacks, xray
 
 OVERLAY = declare("overlay", Overlay)
@@ -132,3 +136,23 @@ def test_a_prior_is_never_the_first_input():
 
     with pytest.raises(UsageError, match="not its first"):
         declare("backwards", Backwards)
+
+
+@pytest.mark.parametrize(
+    ("modality", "keyword", "taken", "left"),
+    [
+        (
+            "CT",
+            "SeriesDescription",
+            ["CTA Chest 1.0", "Thorax Angio", "Aorta thoracoabdominal", "CTA chest abdomen"],
+            ["Chest 1.0", "CTA head", "Abdominal aorta", "CTA chest PE", "Thorax pulmonary angio"],
+        ),
+        ("XA", "SeriesDescription", ["Aortic arch", "TEVAR", "Arch LAO"], ["Archive", "Abd aorta"]),
+        ("RF", "ProtocolName", ["Thorax 7.5 fps"], ["Left coronary", "Research"]),
+    ],
+)
+def test_the_shipped_routes_for_tevar(modality, keyword, taken, left):
+    routes = tomllib.loads((ROOT / "ae_config.toml").read_text())["routes"]
+    rules = [Rule.parse(route["match"]) for route in routes if route["pipeline"] == "tevar"]
+    headers = {text: {"Modality": modality, keyword: text} for text in (*taken, *left)}
+    assert [t for t, tags in headers.items() if any(r.holds(tags.get) for r in rules)] == taken

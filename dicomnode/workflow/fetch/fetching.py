@@ -24,12 +24,15 @@ from dicomnode.network.searching import PAUSES_SECONDS, count_in, list_series, s
 from dicomnode.network.services import Services
 from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.worker.local import LocalWorker
+from dicomnode.worker.planning import Plan, by_study
+from dicomnode.worker.priors import Offer, has_prior, with_prior
 from dicomnode.workflow.claims import Claims
 from dicomnode.workflow.disk import flush, is_in_use, locked
 from dicomnode.workflow.fetch.records import Outcome, Record, write_summary
 from dicomnode.workflow.intake import ClaimsOnly
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.outbox import entries_for, is_intact, is_wanted
+from dicomnode.workflow.prior_search import offers_in, retrieve_priors
 from dicomnode.workflow.retrieval import Retriever, title_of
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.status import has_live_work
@@ -134,7 +137,7 @@ class Fetch:
             with closing(self._archive):
                 instances, record.sizes = self._retrieve(study, folder)
         except Unreachable as error:
-            return [Outcome(status="not retrieved", reason=f"{self._terms.source} {error}.")]
+            return [self._not_retrieved(error)]
         images = [one for one in instances if not why_skipped(one)]
         if len({image.identity for image in images}) > 1:
             shutil.rmtree(self._images_in(folder), ignore_errors=True)
@@ -143,10 +146,34 @@ class Fetch:
         calling = title_of(self._terms.source, self._archive)
         for image in images:
             image.received.update(CallingAETitle=calling, CalledAETitle=self._config.node.ae_title)
-        jobs = {p.job.identity: p.job for p in self._router.plans(stacks_of(images)) if p.job}
+        try:
+            with closing(self._archive):
+                plans = self._with_priors(images, folder)
+        except Unreachable as error:
+            return [self._not_retrieved(error)]
+        jobs = {plan.job.identity: plan.job for plan in plans if plan.job}
         return [self._run(job, folder) for job in jobs.values()] or [
             Outcome(status="not taken", reason="No route or pipeline takes any of its series.")
         ]
+
+    def _not_retrieved(self, error: Unreachable) -> Outcome:
+        return Outcome(status="not retrieved", reason=f"{self._terms.source} {error}.")
+
+    def _with_priors(self, images: Sequence[Instance], folder: Path) -> list[Plan]:
+        """A study's plans. A prior that the study lacks comes from the same peer."""
+        stacks = stacks_of(images)
+        plans, offers = self._router.plans(stacks), [Offer(one) for one in by_study(stacks)]
+        retriever = Retriever(self._archive, self._claims, self._listening)
+        for plan in {plan.route.pipeline: plan for plan in plans if plan.lacks}.values():
+            if has_prior(with_prior(plan, offers)):
+                continue
+            for found in retrieve_priors(
+                retriever, plan, offers, self._images_in(folder) / "priors"
+            ):
+                whose = {key: found[0].tags.text(key) for key in ("StudyInstanceUID", "PatientID")}
+                self._audit("fetched", whose, f"from {self._terms.source}, as a prior, to {folder}")
+                offers += offers_in(found)
+        return [with_prior(plan, offers) if plan.lacks else plan for plan in plans]
 
     def _retrieve(self, study: Row, folder: Path) -> tuple[list[Instance], dict[str, int]]:
         terms, uid = self._terms, study["StudyInstanceUID"]

@@ -54,6 +54,8 @@ def upgrade() -> None:
         sa.Column("kept_until", sa.Double, nullable=False),
         sa.Column("origin", sa.String),
         sa.Column("awaited", sa.JSON),
+        sa.Column("prior_wait", sa.String, index=True),
+        sa.Column("sought", sa.JSON),
         sa.Column("requests", sa.JSON, nullable=False),
         sa.Column("verdicts", sa.JSON, nullable=False),
     )
@@ -65,6 +67,7 @@ def upgrade() -> None:
         sa.Column("received_at", sa.Double, nullable=False),
         *(sa.Column(name, sa.String, nullable=False) for name in _LABELLED),
     )
+    op.create_index("ix_labels_patient_id", "labels", ["patient_id"])
     op.create_table(
         "jobs",
         sa.Column("id", sa.Integer, primary_key=True),
@@ -77,6 +80,8 @@ def upgrade() -> None:
         sa.Column("series_uids", sa.JSON, nullable=False),
         sa.Column("lineage", sa.JSON, nullable=False),
         sa.Column("incomplete", sa.Boolean, nullable=False),
+        sa.Column("is_whole", sa.Boolean, nullable=False),
+        sa.Column("prior_uid", sa.String, index=True),
         sa.Column("hold", sa.JSON),
         sa.Column("review", sa.Boolean, nullable=False),
         sa.Column("urgent", sa.Boolean, nullable=False),
