@@ -106,9 +106,10 @@ def withdraw(job: JobRow, actor: str) -> None:
         retire(job, "withdrawn", f"Withdrawn by {actor}.", actor)
 
 
-def plan_again(study: StudyRow) -> None:
-    """Have the node plan a study as if an image had come."""
+def plan_again(study: StudyRow, only_adds: bool = False) -> None:
+    """Have the node plan a study as if an image had come, or plan only its last request."""
     study.planned, study.last_image_at = False, time.time()
+    study.asked_at = study.last_image_at if only_adds else None
 
 
 def _send_again(job: JobRow, items: Sequence[OutboxRow], if_none: str) -> None:

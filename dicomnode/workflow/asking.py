@@ -61,20 +61,27 @@ def request_for(
 
 
 def run_on(ledger: Ledger, study_id: int, series_uid: str, route: Route, actor: str) -> None:
-    """Run a pipeline on a stored series. In a live study, its result is held for review."""
+    """Add one job on a stored series. In a live study, its result is held for review."""
     with ledger.transaction() as session:
         study = _stored(session, study_id)
+        jobs = session.scalars(select(JobRow).filter_by(study_uid=study.uid)).all()
+        if not study.planned or any(job.is_draft for job in jobs):
+            raise Refusal("The study waits for images, or they conflict. Ask once that is over.")
         if not any(series["series_uid"] == series_uid for series in study.verdicts):
             raise Missing("The study has no such series.")
         if study.origin and route.send_to:
             raise UsageError("The results of an uploaded or fetched study are sent to no peer.")
-        same = select(JobRow).filter_by(study_uid=study.uid, pipeline=route.pipeline)
-        for job in session.scalars(same.where(JobRow.state != "superseded")):
-            if series_uid in job.series_uids and not route.options:
+        for job in jobs:
+            is_same = job.pipeline == route.pipeline and series_uid in job.series_uids
+            if is_same and job.state != "superseded" and not route.options:
                 raise UsageError(f"Job {job.id} is {route.pipeline} on this series already.")
         own = {"match": {"SeriesInstanceUID": series_uid}, "review": not study.origin}
-        study.requests = [*study.requests, {**route.model_dump(mode="json"), **own}]
+        request = {**route.model_dump(mode="json"), **own}
+        if any({**one, "send_to": request["send_to"]} == request for one in study.requests):
+            raise UsageError(f"{route.pipeline} has been asked for with these options already.")
+        study.requests = [*study.requests, request]
         _wake(session, study, "run asked", actor, f"{route.pipeline} on {series_uid}")
+        plan_again(study, only_adds=True)
 
 
 def route_again(ledger: Ledger, study_id: int, actor: str) -> None:

@@ -116,4 +116,4 @@ def replan_dependants(session: Session, study: StudyRow) -> None:
     # One that was woken later has seen these images, and two must not wake each other for ever.
     is_behind = StudyRow.last_image_at < study.last_image_at, StudyRow.touched_at.is_not(None)
     dependants = update(StudyRow).where(StudyRow.uid.in_(same_patient), depends, *is_behind)
-    session.execute(dependants.values(planned=False))
+    session.execute(dependants.values(planned=False, asked_at=None))

@@ -73,6 +73,8 @@ def reconcile(
                 revive(row)
         else:
             unmet.append(one)
+    if study.only_adds:  # no request is taken beside a draft, so these are its own
+        unclaimed = [row for row in unclaimed if row.is_draft]
     targets = []
     for one in unmet:
         draft = next(filter(one.may_rewrite, unclaimed), None)

@@ -96,7 +96,9 @@ class Janitor:
                 delete(LISTINGS).where(listed, coalesce(LISTINGS.c.job_id, 0).not_in(kept))
             )
             forget_names(session, study_uid)
-            session.get_one(StudyRow, study_uid).touched_at = None
+            study = session.get_one(StudyRow, study_uid)
+            study.touched_at = None
+            study.verdicts, study.awaited = [], None  # both quote headers
             session.add(AuditRow(event="deleted", actor=NODE, study_uid=study_uid, detail=why))
         log.info("A finished study was deleted. %s", why)
         return True

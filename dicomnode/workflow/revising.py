@@ -3,13 +3,15 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from sqlalchemy import select
+
 from dicomnode.errors import UsageError
 from dicomnode.worker.job import FINDINGS, RESULT, Dropped, Job, Revision
 from dicomnode.worker.view import read_view
 from dicomnode.workflow.actions import check_unchanged
 from dicomnode.workflow.ledger import job_folder
 from dicomnode.workflow.states import audit, move, retire, session_of
-from dicomnode.workflow.tables import JobRow
+from dicomnode.workflow.tables import AuditRow, JobRow
 
 _INHERITED = (
     "study", "label", "pipeline", "identity", "content", "image_count", "series_uids", "lineage",
@@ -43,6 +45,25 @@ def restore(job: JobRow, actor: str, data_dir: Path, version: str | None = None)
     if not (dropped := read_view(data_dir / job_folder(job.id)).dropped):
         raise UsageError(f"No finding of job {job.id} has been dropped.")
     return _revise(job, actor, [], "restored", ", ".join(one.label for one in dropped))
+
+
+def lost_drops(job: JobRow) -> str | None:
+    """A sentence, if a job was run anew after a reviewer dropped findings from its forerunner."""
+    revisions = (
+        select(AuditRow, JobRow)
+        .join(JobRow, JobRow.id == AuditRow.job_id)
+        .where(AuditRow.study_uid == job.study_uid)
+        .order_by(AuditRow.id.desc())
+    )
+    for entry, revised in session_of(job).execute(revisions).all():
+        if entry.event in ("dropped", "restored") and {*revised.lineage} & {*job.lineage}:
+            if entry.event == "restored" or revised is job or job.outcome != "ok":
+                return None
+            return (
+                f"{entry.actor} dropped false findings in job {revised.id}. This result was made "
+                "anew, and may have them again."
+            )
+    return None
 
 
 def _check(job: JobRow, version: str | None) -> None:

@@ -80,8 +80,8 @@ class Router:
 
     def requested(self, study: StudyRow, stacks: Sequence[Stack]) -> tuple[list[Plan], str | None]:
         """A stored study's plans, with those that people have asked for, and any fault in these."""
-        made, fault = [] if study.origin else self.plans(stacks), None
-        for route in map(Route.model_validate, study.requests):
+        made, fault = [] if study.origin or study.only_adds else self.plans(stacks), None
+        for route in map(Route.model_validate, study.requests[-1 if study.only_adds else 0 :]):
             try:
                 made += Router([route], None, self.known).plans(stacks)
             except UsageError as error:  # its pipeline has gone, which must stop no other
@@ -109,6 +109,18 @@ class Router:
                 }
                 said[stack] += [entry] * (entry not in said[stack])
         return [{"series_uid": s.series_uid, "title": s.title, "routes": said[s]} for s in stacks]
+
+
+def joined(
+    earlier: Sequence[dict[str, Any]], more: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """A study's verdicts, with those of one more request."""
+    added = {(one["series_uid"], one["title"]): one["routes"] for one in more}
+    result = []
+    for one in earlier:
+        new = added.get((one["series_uid"], one["title"]), [])
+        result.append({**one, "routes": [*(r for r in one["routes"] if r not in new), *new]})
+    return result
 
 
 def _may_match(route: Route, series: Row) -> bool:

@@ -26,7 +26,8 @@ from dicomnode.workflow.pairing import (
     replan_dependants,
 )
 from dicomnode.workflow.reconciling import reconcile
-from dicomnode.workflow.routing import Router
+from dicomnode.workflow.revising import lost_drops
+from dicomnode.workflow.routing import Router, joined
 from dicomnode.workflow.shelf import Shelf, is_arriving, settled_before
 from dicomnode.workflow.spool import Spool, contents_of
 from dicomnode.workflow.states import FOR_REVIEW, WAITING, audit, dispatch, fail_study, move
@@ -80,8 +81,11 @@ class Planner:
             study = session.get_one(StudyRow, study_uid)
             if study.last_image_at != last_image_at or not hold_on_to_priors(session, plans):
                 return
+            if study.only_adds:
+                verdicts = joined(study.verdicts, verdicts)
+            else:
+                replan_dependants(session, study)
             study.planned, study.verdicts, study.prior_wait = True, verdicts, wait
-            replan_dependants(session, study)
             _forget_lost(session, study, contents.lost)
             # The study from which images have moved is in doubt too.
             twins = StudyRow.uid.in_(contents.twin_studies), StudyRow.last_image_at < last_image_at
@@ -168,7 +172,8 @@ def _end_wait(job: JobRow, doubt: str | None) -> None:
         move(job, "queued")
         return
     audit(job, "complete", "No more images are expected.")
-    if (job.review or doubt) and (job.outcome == "ok" or has_results(job)):
-        move(job, "held", " ".join(filter(None, [doubt, FOR_REVIEW, job.refusal])))
+    lost = lost_drops(job)
+    if (job.review or doubt or lost) and (job.outcome == "ok" or has_results(job)):
+        move(job, "held", " ".join(filter(None, [doubt, FOR_REVIEW, lost, job.refusal])))
     else:
         dispatch(job)

@@ -63,7 +63,8 @@ class Seeker:
             transfers = self._spool.transfers()
             if not any(is_arriving(other, self._node, transfers, time.time()) for other in others):
                 with self._ledger.transaction() as session:
-                    plan_again(session.get_one(StudyRow, uid))
+                    study = session.get_one(StudyRow, uid)
+                    plan_again(study, study.only_adds)
 
     def sweep_searches(self) -> bool:
         """Ask the peers for one study's priors. True if a study was waiting."""
@@ -84,7 +85,7 @@ class Seeker:
         with self._ledger.transaction() as session:
             study = session.get_one(StudyRow, study.uid)
             study.sought = {"at": began_at, "trouble": " ".join(troubles.values())}
-            plan_again(study)
+            plan_again(study, study.only_adds)
         return True
 
     def _search(self, study: StudyRow, troubles: dict[str, str]) -> None:

@@ -103,8 +103,15 @@ class StudyRow(Base):
     """When the last such search began (`at`), and the `trouble` that it met."""
     requests: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     """Routes that people have added for this study alone."""
+    asked_at: Mapped[float | None]
+    """Equal to `last_image_at` until more than the last of these has to be planned."""
     verdicts: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list, deferred=True)
     """Why each series was taken or left, when it was last planned."""
+
+    @property
+    def only_adds(self) -> bool:
+        """Today's routes may differ, and whoever asks for one job has not asked for those."""
+        return self.asked_at == self.last_image_at
 
 
 class LabelRow(Base):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -30,6 +31,19 @@ def uids(job):
 
 def pdf_text(job):
     return call(tool("pdftotext"), Path(job["folder"], "result", "report.pdf"), "-").stdout
+
+
+@contextmanager
+def without_review(site, client):
+    def change(old, new, review):
+        site.reconfigure(old, new)
+        until(lambda: client.data("/routes")["items"][0]["review"] == review)
+
+    change("review = true", "review = false", False)
+    try:
+        yield
+    finally:
+        change("review = false", "review = true", True)
 
 
 def exported(client, **days):
@@ -100,6 +114,20 @@ def test_dropped_findings_can_be_restored_and_changed_images_end_the_review(
     assert "Another, Patient" in reviewer.get(f"/jobs/{conflict['id']}").text
     reviewer.form(f"/jobs/{conflict['id']}/decide", version=conflict["version"], action="reject")
     assert (site.states(paths[0])[-1], stored(site.pacs, paths[0])) == ("rejected", [])
+
+
+def test_a_result_that_has_lost_its_drops_is_held_on_any_route(site, reviewer, tmp_path):
+    paths = series(tmp_path, spotted(), SeriesDescription="review")
+    assert site.send(*paths[:-1])
+    job = reaches(site, paths, "held")
+    reviewer.data(f"/jobs/{job['id']}/drop", {"version": job["version"], "findings": [2]})
+    revised = reaches(site, paths, "superseded", "held")
+    assert revised["reason"] == "It waits for review."
+    with without_review(site, reviewer):
+        assert site.send(paths[-1])
+        anew = reaches(site, paths, "superseded", "superseded", "held")
+    assert f"reviewer dropped false findings in job {revised['id']}." in anew["reason"]
+    assert stored(site.pacs, paths[0]) == []
 
 
 @pytest.mark.parametrize("kind", ["scaled MR", "compressed enhanced CT"])

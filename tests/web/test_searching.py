@@ -6,12 +6,15 @@ from datetime import date
 import pytest
 from sqlalchemy import select
 
+from dicomnode.config import parse_config
 from dicomnode.errors import UsageError
 from dicomnode.workflow import accounts
 from dicomnode.workflow.browsing import Wanted, find_jobs, find_studies
 from dicomnode.workflow.labels import forget_names, label_for
 from dicomnode.workflow.ledger import Ledger
-from dicomnode.workflow.tables import LabelRow
+from dicomnode.workflow.retention import Janitor
+from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.tables import LabelRow, StudyRow
 from tests.support.console import PASSWORD
 from tests.support.ledgers import fill_jobs
 
@@ -60,6 +63,18 @@ def test_retention_takes_the_name_and_leaves_the_numbers_to_search_by(ledger):
     with ledger.transaction() as session:
         label = label_for(session, "1.8.7", lambda keyword: header.get(keyword, ""))
     assert (label.id, label.patient_name, label.study_date) == (7, "Bulk7^Test", "20200108")
+
+
+def test_retention_leaves_no_header_text_with_a_study(ledger, tmp_path):
+    config = parse_config("[node]\ngather_seconds = 0\nquiet_seconds = 0", tmp_path / "a.toml")
+    with ledger.transaction() as session:
+        study = session.get_one(StudyRow, "1.8.7")
+        study.touched_at, study.awaited = 1, {"row": {"PatientName": "Bulk7^Test"}}
+        study.verdicts = [{"title": "Series 1", "routes": [{"reason": "PatientName is Bulk7"}]}]
+    assert Janitor(config, ledger, Spool(ledger, "NODE")).sweep()
+    with ledger.reading() as session:
+        rows = [session.execute(select(t.__table__)).all() for t in (StudyRow, LabelRow)]
+    assert ("bulk7^" in str(rows).lower(), "is Bulk7" in str(rows)) == (False, False)
 
 
 def test_the_first_link_works_only_until_there_is_an_operator_who_then_stays(ledger):

@@ -90,8 +90,12 @@ def test_a_changed_file_is_taken_up_in_mid_transfer_and_a_wrong_one_is_not(tmp_p
         assert (statuses, echo(node.port, "SECOND")) == ([0] * 12, True)
         until(lambda: node.states(paths[0])[-1:] == ["delivered"])
         assert node.jobs(missed[0]) == []
-        operator.form(f"/studies/{study_id(operator, 'missed')}/route")
-        reaches(node, missed, "delivered")
+        number = study_id(operator, "missed")
+        run = {"series_uid": dcmread(missed[0]).SeriesInstanceUID, "pipeline": "bright"}
+        operator.data(f"/studies/{number}/run", run)
+        jobs_of(operator, number, "held")  # and none of the new route
+        operator.form(f"/studies/{number}/route")
+        reaches(node, missed, "held", "delivered")
         assert modalities(second).count("SEG") == 2
 
         wanted = {("peer_down", "pacs"), ("disk_low", None)}

@@ -68,10 +68,15 @@ def test_an_unrouted_study_says_why_and_takes_a_draft_and_another_pipeline(
     assert operator.form(f"/studies/{number}/run", **run, options="above=750").status_code == 303
     (job,) = jobs_of(operator, number, "held")
     assert volumes(operator.data(f"/jobs/{job['id']}/result")) == [0.72]
-    assert "already" in operator.form(f"/studies/{number}/run", **run).text
+    for options in ("", "above=750"):
+        assert "already" in operator.form(f"/studies/{number}/run", **run, options=options).text
+    operator.form(f"/studies/{number}/run", **run, options="above=650")
+    assert jobs_of(operator, number, "held", "held")[0] == job
+    knee = next(s for s in operator.data(f"/studies/{number}")["series"] if "Knee" in s["title"])
+    assert [one["route"] for one in knee["routes"]] == [1, 2, 3, 4, None]
     assert modalities(site.pacs, paths[0]) == []
     operator.data(f"/jobs/{job['id']}/release", {"version": job["version"]})
-    jobs_of(operator, number, "delivered")
+    jobs_of(operator, number, "delivered", "held")
     assert "SEG" in modalities(site.pacs, paths[0])
 
 

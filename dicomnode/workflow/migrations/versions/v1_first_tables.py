@@ -57,6 +57,7 @@ def upgrade() -> None:
         sa.Column("prior_wait", sa.String, index=True),
         sa.Column("sought", sa.JSON),
         sa.Column("requests", sa.JSON, nullable=False),
+        sa.Column("asked_at", sa.Double),
         sa.Column("verdicts", sa.JSON, nullable=False),
     )
     op.create_table(
