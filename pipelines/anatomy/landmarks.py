@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from dicomnode.sdk import Array, Mask, union
+from dicomnode.sdk import Array, Mask, Volume, union
 from pipelines.anatomy import planar
 from pipelines.anatomy.femur import Shaft
 from pipelines.anatomy.legs import Leg
-from pipelines.anatomy.tissues import BONE_FROM_HU, SLICE_MM, Tissues
+from pipelines.anatomy.tissues import BONE_FROM_HU, PIXEL_MM, SLICE_MM, Tissues
 
 _PELVIS_MM = (15.0, 240.0)
 """Above the top of the femur's shaft."""
@@ -39,7 +39,12 @@ def iliac_spine(tissues: Tissues, side: int, shaft: Shaft | None = None) -> Arra
     outer = side * grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0] > inner_mm
     parts = Mask.from_array(bone.full() & outer, grid).components(least_ml=1.0)
     bones = [p for p in parts if p.volume_ml > parts[0].volume_ml / 5 and p.areas_mm2.max() > 160]
-    points = union(bones, grid).points_lps
+    # A hand may lie on the hip, but in far less muscle.
+    masses_mm2 = Volume(planar.each_slice(planar.sizes, tissues.flesh) * PIXEL_MM**2, grid)
+    around = [np.median(masses_mm2.values(part)) for part in bones]
+    points = union(
+        (p for p, mm2 in zip(bones, around, strict=True) if mm2 >= 0.4 * max(around)), grid
+    ).points_lps
     if not len(points):
         return None
     levels, level_of = np.unique(points[:, 2].round(2), return_inverse=True)

@@ -64,10 +64,10 @@ class Leg:
         grid, found = ct.grid.crop(box), []
         for centre in self.shaft.centres_lps:
             k, _, column = np.round(grid.to_index(centre)).astype(int)
-            bones, _ = ndimage.label(planar.filled(ct.array[box][k] > 2 * BONE_FROM_HU))
-            large = np.bincount(bones.ravel()) * PIXEL_MM**2 > 160
-            large[0] = False
-            free = self.compartment.array[k] & ~ndimage.maximum_filter(large[bones], 7)
+            bone = (
+                planar.sizes(planar.filled(ct.array[box][k] > 2 * BONE_FROM_HU)) * PIXEL_MM**2 > 160
+            )
+            free = self.compartment.array[k] & ~ndimage.maximum_filter(bone, 7)
             at = np.unravel_index(np.where(free, cores[k], -1000).argmax(), free.shape)
             found.append((cores[k][at], (at[1] - column) * PIXEL_MM))
         hu, leftward_mm = np.array(found).T

@@ -45,6 +45,12 @@ def filled(shape: Array) -> Array:
     return np.asarray(outside[1:-1, 1:-1] != outside[0, 0])
 
 
+def sizes(shape: Array) -> Array:
+    """For each pixel of a shape, how many pixels its part has."""
+    parts, _ = ndimage.label(shape)
+    return np.asarray(np.bincount(parts.ravel())[parts] * shape, np.int32)
+
+
 def values_at(volume: Volume, points_lps: ArrayLike) -> Array:
     """A volume's values at any points, interpolated; beyond it, its nearest."""
     at = np.moveaxis(volume.grid.to_index(points_lps), -1, 0)

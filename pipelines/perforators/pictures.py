@@ -41,11 +41,8 @@ class Shown:
 
 
 def _bone(hu: Array, in_artery: Array) -> Array:
-    parts, _ = ndimage.label(
-        planar.filled((hu > BONE_FROM_HU) & ~ndimage.maximum_filter(in_artery, 3))
-    )
-    is_large = np.bincount(parts.ravel()) * _STEP_MM**2 > 45
-    return np.asarray(is_large[parts] & (parts > 0))
+    dense = planar.filled((hu > BONE_FROM_HU) & ~ndimage.maximum_filter(in_artery, 3))
+    return np.asarray(planar.sizes(dense) * _STEP_MM**2 > 45)
 
 
 def overview(shown: Shown, findings: Sequence[Finding], counts: Sequence[str]) -> Picture:

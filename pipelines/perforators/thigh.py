@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from dicomnode.sdk import Array, Finding, Kind, Measurement, Volume, codes
 from dicomnode.sdk.grid import triple
@@ -146,10 +147,17 @@ class Thigh:
             why = f"the landmarks lie {line.length_mm:.0f} mm apart, so one of them must be wrong"
         elif not self._is_seen(line.points_lps):
             why = "the field of view cuts off the skin between the landmarks"
+        elif self._lies_under_a_hand(line.points_lps):
+            why = "a hand or some other dense thing lies on the line between the landmarks"
         else:
             return line
         self.warn(f"{self.name} thigh: no offsets are given, because {why}.")
         return None
+
+    def _lies_under_a_hand(self, points_lps: Array) -> bool:
+        """What touches the skin is taken for part of it, and would lengthen the tape's way."""
+        foreign = (self.leg.bone - self.leg.compartment.grown(3)).components(least_ml=1.0)
+        return any(cdist(part.points_lps, points_lps[::20]).min() < 25 for part in foreign)
 
     def _perforator(
         self, branches: Branches, piercing: Piercing, blood_hu: float

@@ -18,6 +18,7 @@ from pipelines.tevar import terms
 from pipelines.tevar.arch import diameters_along
 from pipelines.tevar.camera import Pose, Screen
 from pipelines.tevar.drr import Caster
+from pipelines.tevar.matching import Detail
 from pipelines.tevar.xray import Frame, angles_in_words
 
 VOID = "The overlay is void once the table or the C-arm moves."
@@ -189,13 +190,17 @@ def bone_edges(
     """The edges of the CT's bones on the X-ray, by which a reader judges the fit."""
     sheet = Sheet(title, 920)
     axes, screen = _xray(sheet, frame, pose)
+    # The spine is too dark to judge in the picture as it was sent.
+    evened = Detail(frame.exposed_on(screen), screen.pixel_mm[0])(frame.on(screen))
+    axes.imshow(evened, "gray", vmin=-3, vmax=3, extent=axes.images[0].get_extent())
     if bone := anatomy.casters[2]:
         shadow = np.sqrt(bone.cast(pose, screen)[0].clip(0))
         edges = canny(ndimage.gaussian_filter(shadow, 0.5), 1.6, 0.75, 0.88, use_quantiles=True)
         rows, columns = np.nonzero(edges)
         right, down = map(np.ravel, screen.offsets_mm)
-        axes.plot(right[columns], down[rows], ".", color="lime", markersize=1.3)
+        axes.plot(right[columns], down[rows], ".", color="lime", markersize=1.0)
     advice = textwrap.fill(
+        "The X-ray's edges are brought out. "
         "Green: the CT's bone edges. They should lie on the vertebrae. The ribs may be a few "
         "millimetres off, as the patient breathes.",
         38,

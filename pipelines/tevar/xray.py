@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import points_in_poly
 
 from dicomnode.sdk import Array, Grid, Projection, Refusal, Volume
 from pipelines.tevar.camera import Screen, axes_at
@@ -53,7 +54,7 @@ class Frame:
             "DistanceSourceToDetector": beam.source_to_detector_mm or None,
         }
         primary, secondary, source_mm, detector_mm = needed.values()
-        spacing = beam.pixel_spacing_mm
+        spacing = beam.detector_spacing_mm or beam.pixel_spacing_mm
         if primary is None or secondary is None or not (source_mm and detector_mm and spacing):
             lacking = [
                 key
@@ -74,7 +75,8 @@ class Frame:
                 f"The C-arm is at {angles_in_words(primary, secondary)}. Keep within "
                 f"{MOST_PRIMARY_DEG:g} degrees of RAO or LAO, and {MOST_SECONDARY_DEG:g} of tilt."
             )
-        scale = 1.0 if beam.calibration == "patient" else source_mm / detector_mm
+        is_at_patient = beam.calibration == "patient" and not beam.detector_spacing_mm
+        scale = 1.0 if is_at_patient else source_mm / detector_mm
         pixels = xray.array[index]
         screen = Screen(
             (pixels.shape[0], pixels.shape[1]), (spacing[0] * scale, spacing[1] * scale)
@@ -135,17 +137,26 @@ class Frame:
         for quarters in range(4):
             depth = _behind_blade(np.rot90(image, quarters) / (high - low + 1e-9))
             np.rot90(blades, quarters)[:depth] = True
-        right, down = self._survey.offsets_mm
-        middle = (np.array(self.screen.shape) + 1) / 2  # the tags count pixels from 1
-        for device in ("Collimator", "Shutter"):
-            for n, edge in enumerate(_EDGES):
-                at = self.acquisition.get(f"{device}{edge}Edge")
-                if at and 1 < float(at) < self.screen.shape[n // 2]:
-                    beyond = (down, right)[n // 2] - (
-                        float(at) - middle[n // 2]
-                    ) * self.screen.pixel_mm[n // 2]
-                    blades |= beyond * (1 if n % 2 else -1) > -2
-        return np.asarray(~blades)
+        tagged = self._behind("Collimator") | self._behind("Shutter")
+        return np.asarray(~(blades | ndimage.maximum_filter(tagged, 3)))
+
+    def _behind(self, device: str) -> Array:
+        """What a device's tags say that it covers. They count rows and columns from 1."""
+        tags, middle = self.acquisition, (np.array(self.screen.shape) + 1) / 2
+        down_and_right = np.stack(np.broadcast_arrays(*self._survey.offsets_mm[::-1]), axis=-1)
+        pixels = down_and_right / self.screen.pixel_mm + middle
+        covered = np.zeros(self._survey.shape, bool)
+        for n, edge in enumerate(_EDGES):
+            if at := tags.get(f"{device}{edge}Edge"):
+                covered |= (pixels[..., n // 2] - float(at)) * (1 if n % 2 else -1) > 0
+        centre, radius = (tags.get(f"{part}OfCircular{device}") for part in ("Center", "Radius"))
+        if radius and np.shape(centre) == (2,):
+            covered |= np.linalg.norm(pixels - np.array(centre, float), axis=-1) > float(radius)
+        corners = np.array(tags.get(f"VerticesOfThePolygonal{device}", ()), float)
+        if corners.size >= 6 and corners.size % 2 == 0:
+            inside = points_in_poly(pixels.reshape(-1, 2), corners.reshape(-1, 2))
+            covered |= ~inside.reshape(covered.shape)
+        return covered
 
 
 def nearest_layout(agreement: Array) -> Array:

@@ -123,6 +123,14 @@ def test_both_iliac_spines_of_a_real_pelvis(pelvis):
     )
 
 
+def test_a_hand_on_the_hip_does_not_pass_for_the_spine(pelvis):
+    places = pelvis.grid.to_lps(np.moveaxis(np.indices(pelvis.grid.shape), 0, -1))
+    away_mm = np.linalg.norm((places - (110, -245, -1290)) * (1, 1, 0.4), axis=-1)
+    hu = np.where(away_mm < 22, 700, np.where(away_mm < 28, 40, pelvis.array))
+    spine = iliac_spine(tissues_of(Volume(hu, pelvis.grid)), LEFT)
+    assert spine == pytest.approx((94, -203, -1269), abs=5)
+
+
 @pytest.mark.parametrize("slices", [52, 60, 66, 72, 78])
 def test_no_lower_point_passes_for_a_spine_that_the_scan_does_not_clear(pelvis, slices):
     box = (slice(0, slices), *map(slice, (0, 0), pelvis.grid.shape[1:]))

@@ -84,6 +84,18 @@ def test_blades_are_found_by_their_edge_or_by_their_tag():
     assert (rows.max(), columns.min()) == (199, 0)
 
 
+@pytest.mark.parametrize(
+    ("tags", "area"),
+    [
+        ({"CenterOfCircularShutter": (90, 100), "RadiusOfCircularShutter": 60}, np.pi * 57**2),
+        ({"VerticesOfThePolygonalCollimator": (20, 20, 20, 180, 120, 180, 120, 20)}, 154 * 94),
+    ],
+)
+def test_round_and_polygonal_shutters(tags, area):
+    frame = frame_of(np.random.default_rng(0).normal(size=(200, 200)), **tags)
+    assert frame.exposed_on(frame.screen).sum() == pytest.approx(area, rel=0.06)
+
+
 def test_a_scene_that_repeats_is_refused_as_ambiguous():
     rng = np.random.default_rng(0)
     grid = Grid.axial(np.array([[-90, -45, -150], [90, 45, 149]]), (1.5, 1.5, 1.5))

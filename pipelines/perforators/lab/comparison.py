@@ -17,7 +17,7 @@ from pipelines.perforators.lab.simulation import Angiogram
 
 _CUBE_MM, _CUBES = 50.0, 2
 # The best of a sweep on validation cubes.
-FRANGI_HU, FRANGI_LEAST = 210.0, 0.01
+FRANGI_HU, FRANGI_LEAST = 180.0, 0.2
 
 
 def methods() -> dict[str, Callable[[Volume], Mask]]:
