@@ -10,7 +10,7 @@ from pipelines.anatomy import planar
 from pipelines.anatomy.tissues import AIR_BELOW_HU, PIXEL_MM, SLICE_MM, Tissues
 
 LEAST_SHAFT_MM = 45.0
-_CORTEX_HU, _DENSEST_HU = 450.0, 620.0
+_CORTEX_HU, _DENSEST_HU = 450.0, 560.0
 _SHAFT_MM2 = (230.0, 1400.0)
 _LEAST_MUSCLE_MM2 = 4000.0
 _LEAST_COVER_MM = 12.0

@@ -9,15 +9,16 @@ from pipelines.anatomy.femur import Shaft
 from pipelines.anatomy.legs import Leg
 from pipelines.anatomy.tissues import BONE_FROM_HU, PIXEL_MM, SLICE_MM, Tissues
 
-_PELVIS_MM = (15.0, 240.0)
-"""Above the top of the femur's shaft."""
+_PELVIS_MM, _NECK_MM = (-70.0, 240.0), 15.0
+"""Above the top of the femur's shaft: where the spine is sought, and where the femur ends."""
+_MOST_COVER_MM = 14.0
 _MEDIAL_MM = 47.0
 """The wing of the ilium lies no farther than this medial to the shaft's top."""
 _FROM_MIDDLE_MM = 65.0
 _RECEDES_MM = 8.0
-_KNEE_MM = (-170.0, 25.0)
+_KNEE_MM = (-170.0, 110.0)
 """Around the bottom of the shaft."""
-_PATELLA_ML = (4.0, 45.0)
+_PATELLA_ML = (3.0, 45.0)
 
 
 def iliac_spine(tissues: Tissues, side: int, shaft: Shaft | None = None) -> Array | None:
@@ -26,25 +27,7 @@ def iliac_spine(tissues: Tissues, side: int, shaft: Shaft | None = None) -> Arra
     The edge must be seen to recede above it, or the inferior spine could pass for it. Without
     that side's femoral shaft, the scan must be of the whole pelvis and little else.
     """
-    grid, bone = tissues.ct.grid, tissues.bone
-    if shaft:
-        top = shaft.centres_lps[-1]
-        bone = _between(tissues, bone, top[2] + np.array(_PELVIS_MM))
-        # With the leg spread, the shaft's top lies farther out than the hip.
-        inner_mm = (
-            2 * side * top[0] - max(side * top[0], side * shaft.at(top[2] - 60)[0]) - _MEDIAL_MM
-        )
-    else:
-        inner_mm = side * Mask.from_array(tissues.body, grid).centroid_lps[0] + _FROM_MIDDLE_MM
-    outer = side * grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0] > inner_mm
-    parts = Mask.from_array(bone.full() & outer, grid).components(least_ml=1.0)
-    bones = [p for p in parts if p.volume_ml > parts[0].volume_ml / 5 and p.areas_mm2.max() > 160]
-    # A hand may lie on the hip, but in far less muscle.
-    masses_mm2 = Volume(planar.each_slice(planar.sizes, tissues.flesh) * PIXEL_MM**2, grid)
-    around = [np.median(masses_mm2.values(part)) for part in bones]
-    points = union(
-        (p for p, mm2 in zip(bones, around, strict=True) if mm2 >= 0.4 * max(around)), grid
-    ).points_lps
+    points = _wing(tissues, side, shaft).points_lps
     if not len(points):
         return None
     levels, level_of = np.unique(points[:, 2].round(2), return_inverse=True)
@@ -55,7 +38,38 @@ def iliac_spine(tissues: Tissues, side: int, shaft: Shaft | None = None) -> Arra
     if np.ptp(below) < 4 or (np.ptp(above) < _RECEDES_MM and not ends_in_view):
         return None
     near = points[np.abs(points[:, 2] - levels[peak]) < 12]
-    return _extreme(near, np.array([0.0, -1.0, 0.0]))
+    spine = _extreme(near, np.array([0.0, -1.0, 0.0]))
+    return spine if _muscle_over_mm(tissues, spine) <= _MOST_COVER_MM else None
+
+
+def _wing(tissues: Tissues, side: int, shaft: Shaft | None) -> Mask:
+    """The large bones to one side of the pelvic inlet, above the femur's shaft."""
+    grid, bone = tissues.ct.grid, tissues.bone
+    if shaft:
+        top = shaft.centres_lps[-1]
+        bone = _between(tissues, bone, top[2] + np.array(_PELVIS_MM))
+        lower = _between(tissues, bone, np.array([-np.inf, top[2] + _NECK_MM]))
+        bone -= union(
+            (p for p in lower.components(least_ml=1.0) if p.box[0].start == bone.box[0].start), grid
+        )
+        # With the leg spread, the shaft's top lies farther out than the hip.
+        spread_mm = max(side * (shaft.at(top[2] - 60)[0] - top[0]), 0)
+        inner_mm = side * top[0] - spread_mm - _MEDIAL_MM
+    else:
+        inner_mm = side * Mask.from_array(tissues.body, grid).centroid_lps[0] + _FROM_MIDDLE_MM
+    outer = side * grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0] > inner_mm
+    parts = Mask.from_array(bone.full() & outer, grid).components(least_ml=1.0)
+    bones = [p for p in parts if p.volume_ml > parts[0].volume_ml / 5 and p.areas_mm2.max() > 120]
+    # A hand may lie on the hip, but in far less muscle.
+    masses = Volume(planar.each_slice(planar.sizes, tissues.flesh), grid)
+    around = [np.median(masses.values(part)) for part in bones]
+    return union((p for p, n in zip(bones, around, strict=True) if n >= 0.4 * max(around)), grid)
+
+
+def _muscle_over_mm(tissues: Tissues, point_lps: Array) -> float:
+    """The spine can be felt, unlike the hip joint and the inferior spine."""
+    index, row, column = np.round(tissues.ct.grid.to_index(point_lps)).astype(int)
+    return float(planar.depth(planar.filled(tissues.flesh[index]))[row, column] * PIXEL_MM)
 
 
 def patella_border(leg: Leg, side: int) -> Array | None:

@@ -14,8 +14,18 @@ from pipelines.anatomy.tissues import BONE_FROM_HU, PIXEL_MM, SKIN_MM, Tissues
 RIGHT, LEFT = -1, 1
 """The sign of LPS x towards each side."""
 _NEIGHBOURS_MM = 8.0
+_FEMORAL_MM2, _WIDEST_ARTERY_MM = 20.0, 14.0
 _BRIDGED_MM = 20.0
-_CROSS = ndimage.generate_binary_structure(2, 1)[None]
+_CROSS = ndimage.generate_binary_structure(2, 1)
+
+
+@dataclass(frozen=True)
+class Artery:
+    """Its attenuation, its section, and how far to the left of the femur it lies."""
+
+    hu: float
+    area_mm2: float
+    leftward_mm: float
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,13 @@ class Leg:
         return self.tissues.bone & Mask.from_array(self.territory, self.compartment.grid)
 
     @property
+    def thick_bone(self) -> Mask:
+        """What no artery of the leg is wide enough to be."""
+        radius_px = _WIDEST_ARTERY_MM / 2 / PIXEL_MM
+        thick = planar.each_slice(lambda dense: planar.opened(dense, radius_px), self.bone.array)
+        return Mask.from_array(thick, self.bone.grid, self.bone.box)
+
+    @property
     def muscle(self) -> Mask:
         """The muscles."""
         flesh = Mask.from_array(self.tissues.flesh, self.compartment.grid)
@@ -56,23 +73,25 @@ class Leg:
         return Mask.from_array(under_skin, self.compartment.grid) - self.compartment
 
     @cached_property
-    def artery(self) -> tuple[float, float]:
-        """The HU in the brightest vessel beside the shaft, and how far to its left that lies."""
+    def artery(self) -> Artery:
+        """The brightest vessel beside the shaft."""
         ct, box = self.tissues.ct, self.compartment.box
-        # Eroded, so that a rim of calcium does not pass for contrast.
-        cores = ndimage.grey_erosion(ct.array[box], footprint=_CROSS)
         grid, found = ct.grid.crop(box), []
         for centre in self.shaft.centres_lps:
             k, _, column = np.round(grid.to_index(centre)).astype(int)
-            bone = (
-                planar.sizes(planar.filled(ct.array[box][k] > 2 * BONE_FROM_HU)) * PIXEL_MM**2 > 160
-            )
+            hu = ct.array[box][k]
+            bone = planar.sizes(planar.filled(hu > 2 * BONE_FROM_HU)) * PIXEL_MM**2 > 160
             free = self.compartment.array[k] & ~ndimage.maximum_filter(bone, 7)
-            at = np.unravel_index(np.where(free, cores[k], -1000).argmax(), free.shape)
-            found.append((cores[k][at], (at[1] - column) * PIXEL_MM))
-        hu, leftward_mm = np.array(found).T
-        level = float(np.percentile(hu, 65))
-        return level, float(np.median(leftward_mm[hu >= level]))
+            # Eroded, so that a fleck of calcium does not pass for contrast.
+            cores = ndimage.grey_erosion(hu, footprint=_CROSS)
+            at = np.unravel_index(np.where(free, cores, -1000).argmax(), free.shape)
+            area_mm2 = planar.sizes(hu > (hu[at] + 50) / 2)[at] * PIXEL_MM**2
+            found.append(((cores[at] + hu[at]) / 2, area_mm2, (at[1] - column) * PIXEL_MM))
+        levels, areas_mm2, leftward_mm = np.array(found).T
+        bright = levels >= (level := float(np.percentile(levels, 65)))
+        return Artery(
+            level, float(np.median(areas_mm2[bright])), float(np.median(leftward_mm[bright]))
+        )
 
     @cached_property
     def side(self) -> int | None:
@@ -92,10 +111,11 @@ class Leg:
         )
         own = self.compartment.full()[beside]
         other = (self.tissues.flesh[beside] & ~own).sum(axis=1)
-        artery_hu, artery_mm = self.artery
+        # Where the femoral artery is blocked, the brightest vessel may be a lateral branch.
+        is_femoral = self.artery.hu > 150 and self.artery.area_mm2 > _FEMORAL_MM2
         others_mm = (leftward_mm * other).sum() / max(other.sum(), 0.05 * own.sum())
         muscle_mm = np.average(leftward_mm, weights=own.sum(axis=1))
-        sure = _sign(-artery_mm * (artery_hu > 150), 12), _sign(-others_mm, 40)
+        sure = _sign(-self.artery.leftward_mm * is_femoral, 12), _sign(-others_mm, 40)
         hints = _sign(-muscle_mm, 6) + _sign(self.shaft.centres_lps[:, 0].mean(), 30)
         return None if sure[0] * sure[1] < 0 else _sign(2 * sum(sure) + hints, 1) or None
 

@@ -13,7 +13,7 @@ Source = Literal["descending", "oblique", "transverse", "ascending", "femoral", 
 SIZEABLE_MM = 1.5
 _TRUNK_MM = 4.0
 _LEAST_DROP_MM = 50.0
-_THROUGH_MM = 1.0
+_THROUGH_MM = 0.5
 """How far past the fascia an artery must be seen."""
 _FROM_DEPTH_MM = 5.0
 _SAME_MM = 5.0

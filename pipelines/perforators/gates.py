@@ -37,7 +37,7 @@ def sound_legs(ct: Volume, warn: Callable[[str], None]) -> list[tuple[Leg, int]]
             "No thigh is in view: no shaft of a femur was found. Send a series that runs from "
             "above the iliac spines to below the patellae."
         )
-    best_hu = max(leg.artery[0] for leg in legs)
+    best_hu = max(leg.artery.hu for leg in legs)
     if best_hu < LEAST_ARTERY_HU:
         raise Refusal(
             f"There is no arterial enhancement: the thigh's brightest vessel has {best_hu:.0f} "
@@ -50,7 +50,7 @@ def sound_legs(ct: Volume, warn: Callable[[str], None]) -> list[tuple[Leg, int]]
                 "One leg is in view, and its anatomy does not settle which. Send a series whose "
                 "field of view holds both thighs."
             )
-        name, artery_hu = SIDES[leg.side].meaning, leg.artery[0]
+        name, artery_hu = SIDES[leg.side].meaning, leg.artery.hu
         if artery_hu < LEAST_ARTERY_HU:
             warn(f"{name} thigh: not searched, as its arteries reach only {artery_hu:.0f} HU.")
             continue

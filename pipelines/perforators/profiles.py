@@ -9,7 +9,7 @@ from pipelines.anatomy.planar import values_at
 
 STEP_MM = 0.5
 _RAYS = 24
-_FAT_DARKER_HU = 55.0
+_FAT_DARKER_HU, _DIP_HU = 55.0, 15.0
 
 
 def _rays(ct: Volume, points_lps: Array, radii_mm: Array) -> Array:
@@ -28,8 +28,14 @@ def diameter_mm(ct: Volume, points_lps: Array, blood_hu: float) -> float | None:
     """
     radii = np.arange(0.1, 4.2, 0.2)
     profiles = np.median(ndimage.uniform_filter1d(_rays(ct, points_lps, radii), 3, 0), axis=1)
-    grounds = np.median(profiles[:, radii > 3], axis=1, keepdims=True)
+    outer = np.median(profiles[:, radii > 3], axis=1, keepdims=True)
+    # In a septum the artery lies in a dip of fat, and that is its ground.
+    dip = ndimage.uniform_filter1d(np.median(profiles - outer, axis=0), 3)
+    lowest = int(dip.argmin())
+    grounds = outer + dip[lowest] * (dip[lowest] < -_DIP_HU)
     shares = np.median((profiles - grounds) / (blood_hu - grounds).clip(50), axis=0)
+    if dip[lowest] < -_DIP_HU:
+        shares[lowest:] = 0
 
     def misfit(guess: Array) -> Array:
         radius, blur = guess

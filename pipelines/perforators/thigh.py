@@ -50,7 +50,8 @@ class Thigh:
         leg, skin = self.leg, self.leg.tissues.skin.height
         low, high = np.add(leg.shaft.span_mm, _ARTERIES_MM)
         levels = leg.tissues.levels_mm[:, None, None]
-        region = np.where(leg.territory & (levels > low) & (levels < high), skin.array + 1, 9)
+        searched = leg.territory & (levels > low) & (levels < high) & ~leg.thick_bone.full()
+        region = np.where(searched, np.maximum(skin.array + 1, -3), 9)
         bounds = leg.compartment.bounds_lps(25)
         bounds[:, 2] = np.clip(bounds[:, 2], low, high)
         grid = grid_within(np.clip(bounds, *self.ct.grid.bounds_lps), self.ct.grid, self.side)
@@ -62,11 +63,12 @@ class Thigh:
         skeleton, traced = trace(voxels, self._root)
         points = skeleton.points_lps
         branches = Branches(skeleton, fascia.height_mm(points), self._angles_deg(points))
-        large = skeleton.diameters_mm > 3.5
+        low, high = self.leg.shaft.span_mm
+        large = (skeleton.diameters_mm > 3.5) & (points[:, 2] > low) & (points[:, 2] < high)
         blood_hu = (
             float(np.median(values_at(self.ct, points[large])))
             if large.any()
-            else self.leg.artery[0]
+            else self.leg.artery.hu
         )
         descending_mm = branches.descending_mm
         arteries = Finding(

@@ -94,7 +94,7 @@ def _xray(sheet: Sheet, frame: Frame, pose: Pose) -> tuple[Axes, Screen]:
     axes = sheet.panel((0.005, 0.04, 0.7, 0.9))
     low, high = np.percentile(frame.on(screen)[frame.exposed_on(screen)], (0.5, 99.5))
     down, right = field_mm / 2
-    axes.imshow(frame.pixels, "gray", vmin=low, vmax=high, extent=(-right, right, down, -down))
+    axes.imshow(frame.shown, "gray", vmin=low, vmax=high, extent=(-right, right, down, -down))
     axes.autoscale(False)
     for letter, way in (("L", pose.axes[:2, 0]), ("R", -pose.axes[:2, 0]), ("H", pose.axes[:2, 2])):
         if np.abs(way).max() > 0.3:

@@ -13,12 +13,16 @@ from pipelines.tevar.scene import Scene
 from pipelines.tevar.search import Search, differ
 from pipelines.tevar.xray import LAYOUTS, Frame, nearest_layout
 
-LEAST_SIMILARITY, LEAST_AREA_MM2 = 0.52, 6000.0
-_RIVAL_SHARE, _RIVAL_MM = 0.8, 7.0
+LEAST_AREA_MM2 = 6000.0
+_LEAST_SIMILARITY = (13_000.0, 28_000.0), (0.67, 0.54)
+"""By the area compared: in a small picture, one patient's spine fits another's better."""
+_RIVAL_SHARE, _RIVAL_MM, _SAME_MM = 0.8, 7.0, 3.0
 _MOST_ASKEW_DEG = 16.0
 _STARTS, _KEPT = 20, 4
 _LEAST_BONE = 0.08
-_ADVICE = "Check that both are of this patient, and take an image with more of the spine in it."
+_ADVICE = (
+    "Check that both are of this patient, and take a wider image with more of the spine in it."
+)
 
 
 @dataclass(frozen=True)
@@ -45,34 +49,47 @@ def register(scene: Scene, frame: Frame, guesser: Guesser) -> Registered:
             starts.append(coarse.by_powell(guess, "cross-correlation", 120))
         rough = _best([coarse.refined(start, 7) for start in starts], scene, frame)
         fits = _best(fits + [middle.refined(fit, 6) for fit in rough[:_KEPT]], scene, frame)
-        if fits and fits[0].similarity >= LEAST_SIMILARITY + 0.1:
+        if fits and fits[0].similarity >= _needed(fits[0]) + 0.05:
             break
-    if not fits or fits[0].similarity < LEAST_SIMILARITY:
-        raise Refusal(_why_poor(frame, guesser, fits[0].similarity if fits else 0.0))
-    rival = fits[1].similarity if len(fits) > 1 else 0.0
-    if rival > _RIVAL_SHARE * fits[0].similarity:
+    if not fits or fits[0].similarity < _needed(fits[0]):
+        raise Refusal(_why_poor(frame, guesser, fits[0] if fits else None))
+    best, *rest = fits
+    placed = fine.on_spine(middle.on_spine(best, 8), 8)
+    # After a deep breath the ribs fit in one place and the spine in another: that is one fit.
+    rivals = (
+        fit
+        for fit in rest
+        if fit.similarity <= _RIVAL_SHARE * best.similarity
+        or differ(fine.on_spine(middle.on_spine(fit, 8), 8), placed, scene.arch_lps, _SAME_MM)
+    )
+    rival = next((fit.similarity for fit in rivals), 0.0)
+    if rival > _RIVAL_SHARE * best.similarity:
         raise Refusal(
-            f"The CT fits this X-ray in two places, with similarities of {fits[0].similarity:.2f} "
-            f"and {rival:.2f}. Take an image with a wider field."
+            f"The CT fits this X-ray in two places, with similarities of {best.similarity:.2f} "
+            f"and {rival:.2f}. {_ADVICE}"
         )
-    return Registered(fine.on_spine(fits[0], 12), rival)
+    return Registered(placed, rival)
 
 
 def follow(scene: Scene, frame: Frame, last: Registered, last_frame: Frame) -> Registered | None:
     """From the frame before, turned as the C-arm has; None if that no longer fits as well."""
     turned = last.fit.pose.axes @ last_frame.upright_axes.T @ frame.upright_axes
     fit = replace(last.fit, pose=Pose(turned, last.fit.pose.isocentre_lps, frame.source_mm))
-    for pixel_mm in PIXELS_MM[:2]:
-        fit = Level(scene, frame, pixel_mm).refined(fit, 6)
-    least = max(LEAST_SIMILARITY, last.rival / _RIVAL_SHARE, 0.8 * last.fit.similarity)
+    coarse, middle, fine = (Level(scene, frame, pixel_mm) for pixel_mm in PIXELS_MM)
+    fit = middle.refined(coarse.refined(fit, 6), 6)
+    least = max(_needed(fit), last.rival / _RIVAL_SHARE, 0.8 * last.fit.similarity)
     if fit.similarity < least or not _is_sound(fit, frame):
         return None
-    return replace(last, fit=Level(scene, frame, PIXELS_MM[2]).on_spine(fit, 12))
+    return replace(last, fit=fine.on_spine(middle.on_spine(fit, 8), 8))
 
 
 def layout_of(pose: Pose, frame: Frame) -> Array:
     """How a pose has the picture stored."""
     return nearest_layout(pose.axes[:2] @ frame.upright_axes[:2].T)
+
+
+def _needed(fit: Fit) -> float:
+    return float(np.interp(fit.area_mm2, *_LEAST_SIMILARITY))
 
 
 def _is_sound(fit: Fit, frame: Frame) -> bool:
@@ -94,10 +111,12 @@ def _best(fits: Sequence[Fit], scene: Scene, frame: Frame) -> list[Fit]:
     return kept
 
 
-def _why_poor(frame: Frame, guesser: Guesser, similarity: float) -> str:
+def _why_poor(frame: Frame, guesser: Guesser, best: Fit | None) -> str:
     if guesser.bone_share(frame) < _LEAST_BONE:
         return "No bone shows in this X-ray, as in a subtracted image. Send the unsubtracted one."
-    return (
-        f"The CT does not fit this X-ray: the best similarity is {max(similarity, 0):.2f}, and "
-        f"{LEAST_SIMILARITY:g} is needed. {_ADVICE}"
+    how = (
+        f"the best similarity is {max(best.similarity, 0):.2f}, and {_needed(best):.2f} is needed"
+        if best
+        else "too little of it shows the chest that the CT holds"
     )
+    return f"The CT does not fit this X-ray: {how}. {_ADVICE}"

@@ -110,9 +110,20 @@ class Frame:
         quarters = round(float(self.acquisition.get("FieldOfViewRotation") or 0) / 90) % 4
         return LAYOUTS[2 * quarters + (self.acquisition["FieldOfViewHorizontalFlip"] == "YES")]
 
+    @cached_property
+    def shown(self) -> Array:
+        """The pixels; or, if the patient is squeezed into one end of a raw detector's grey scale,
+        their logarithm."""
+        low, middle, high = np.percentile(self.pixels[::4, ::4], (0.5, 50, 99.5))
+        for sign, end in ((1, low), (-1, high)):
+            if 0 < sign * (middle - end) < 0.2 * (high - low):
+                beyond = np.maximum(sign * (self.pixels - np.float32(end)), 0)
+                return np.asarray(sign * np.log(beyond + 0.3 * abs(middle - end)), np.float32)
+        return self.pixels
+
     def on(self, screen: Screen) -> Array:
-        """The picture on other pixels."""
-        return _resampled(self.pixels, self.screen, screen, None)
+        """The picture on other pixels, as `shown`."""
+        return _resampled(self.shown, self.screen, screen, None)
 
     def exposed_on(self, screen: Screen) -> Array:
         """Which of those pixels lie within the collimator's blades and the shutter."""

@@ -59,7 +59,7 @@ def delivered(made, tmp_path_factory):
     case = replace(scanned(made, (-999, 0), (-999, 999)), phantom=made)
     write_series(case.ct, folder / "in", SeriesDescription="CTA thigh 0.9")
     node = Node.shipped(folder)
-    node.reconfigure("[node]", "[node]\nquiet_seconds = 1")
+    node.reconfigure("[node]", "[node]\nquiet_seconds = 8")
     with orthanc(folder / "orthanc", node.pacs_port) as get, node.running():
         assert node.send(folder / "in", options=["+sd"])
         until(lambda: node.states() == ["held"], seconds=400)

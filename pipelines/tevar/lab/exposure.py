@@ -27,12 +27,16 @@ class View:
     pose: Pose
 
     @classmethod
-    def random(cls, rng: Generator, arch_lps: Array, pixels: int) -> "View":
-        """Half in the paper's ranges, and half from RAO 70 to LAO 70. The arch is in the field."""
+    def random(cls, rng: Generator, arch_lps: Array, pixels: int, wide: bool = False) -> "View":
+        """Half in the paper's ranges, and half from RAO 70 to LAO 70. The arch is in the field.
+
+        With `wide`, one in five is zoomed in, to a detector of 220 to 290 mm.
+        """
         primary = rng.uniform(0, 50) if rng.random() < 0.5 else rng.uniform(-70, 70)
         secondary, source_mm = rng.uniform(-10, 10), rng.uniform(720, 820)
         detector_mm = rng.uniform(max(850, source_mm + 180), 1250)
-        field_mm = rng.uniform(290, 400) * source_mm / detector_mm
+        sides_mm = (220, 290) if wide and rng.random() < 0.2 else (290, 400)
+        field_mm = rng.uniform(*sides_mm) * source_mm / detector_mm
         askew = rng.normal(size=3)
         askew *= np.radians(5) * np.cbrt(rng.random()) / np.linalg.norm(askew)
         step = np.r_[
@@ -82,9 +86,9 @@ def devices(rng: Generator, view: View, aorta_lps: Array) -> Array:
     return np.asarray(ndimage.gaussian_filter(image, 0.45 / pixel_mm))
 
 
-def exposed(rng: Generator, integral: Array, pixel_mm: float) -> Array:
-    """A displayed picture, with scatter, noise, gamma and collimation. Bone is dark."""
-    primary = np.exp(-(integral - np.median(integral)).clip(-2.2))
+def exposed(rng: Generator, integral: Array, pixel_mm: float, raw: bool = False) -> Array:
+    """A displayed or `raw` picture, with scatter, noise, gamma and collimation. Bone is dark."""
+    primary = np.exp(-(integral - np.median(integral)).clip(-4 if raw else -2.2))
     blades = (rng.random(4) < 0.5) * rng.uniform(0.02, 0.14, 4) * len(integral)
     top, bottom, left, right = blades.astype(int)
     aperture = np.zeros(integral.shape)
@@ -93,7 +97,10 @@ def exposed(rng: Generator, integral: Array, pixel_mm: float) -> Array:
     scatter = rng.uniform(0.2, 1.2) * ndimage.gaussian_filter(primary, 35 / pixel_mm, truncate=2)
     photons = 10 ** rng.uniform(2.6, 3.8) * pixel_mm**2  # for each pixel, behind the median ray
     signal = ndimage.gaussian_filter(primary + scatter, 0.4 / pixel_mm) * (0.03 + 0.97 * aperture)
-    image = np.log(rng.poisson(signal * photons) / photons + 0.08)
+    image = rng.poisson(signal * photons) / photons
+    if raw:
+        return np.asarray(np.round(4095 * image / image.max()), np.int16)
+    image = np.log(image + 0.08)
     low, high = np.percentile(image, (0.2, 99.8))
     image = np.clip((image - low) / (high - low), 0, 1) ** rng.uniform(0.6, 1.6)
     return np.asarray(np.round(4095 * image), np.int16)

@@ -78,7 +78,7 @@ def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
             for n in range(_XRAYS_A_PATIENT):
                 if n % _XRAYS_A_BREATH == 0:
                     patient = Patient.of(rng, own.scan.folder.name, ct)
-                view = View.random(rng, patient.arch_lps, PIXELS)
+                view = View.random(rng, patient.arch_lps, PIXELS, wide=True)
                 pixels, sign = patient.xray(rng, view)
                 path = write_view(view, pixels[None], Path(name, "xray.dcm"))
                 jobs.append(errors_of(own.pose(path, view), view, patient))

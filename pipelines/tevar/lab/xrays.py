@@ -72,11 +72,11 @@ class Patient:
         return np.asarray(self.aorta.points_lps[top] + np.array([0, 0, self.aorta.radii_mm[top]]))
 
     def xray(self, rng: Generator, view: View) -> tuple[Array, int]:
-        """A displayed picture, and its polarity."""
+        """A picture, and its polarity. One in five is raw."""
         integral = self.caster.cast(view.pose, view.screen) + devices(
             rng, view, self.aorta.points_lps
         )
-        return either_way(rng, exposed(rng, integral, view.screen.pixel_mm[0]))
+        return either_way(rng, exposed(rng, integral, view.screen.pixel_mm[0], rng.random() < 0.2))
 
 
 def write_view(view: View, frames: Array, path: Path, **tags: Any) -> Path:
