@@ -22,6 +22,9 @@ bench: .venv/.installed-dev tools
 	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python benchmarks/pdff_job.py
 	$(if $(DICOMNODE_DATA),$(BIN)/python benchmarks/lung_job.py "$$DICOMNODE_DATA")
+	$(BIN)/python benchmarks/perforator_job.py
+	$(if $(DICOMNODE_DATA),$(INSTALL) --no-deps diffdrr einops fastcore pandas)
+	$(if $(DICOMNODE_DATA),$(BIN)/python benchmarks/tevar_job.py "$$DICOMNODE_DATA")
 	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.retrieve $(if $(INPUT),"$$INPUT")
