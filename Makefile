@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint bench soak tools conformance
+.PHONY: install demo test lint bench soak scale check-deploy tools conformance
 
 install: .venv/.installed
 
@@ -38,15 +38,23 @@ soak: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.load $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.faults
 
+scale: .venv/.installed-dev tools
+	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.cohort
+
+# Needs systemd-analyze, docker-compose and promtool, but no Docker engine.
+check-deploy:
+	deploy/check.sh
+
 # The real peers that tests talk to. Tests that lack one skip, and say so.
 tools:
 	@if [ ! -x /usr/bin/storescu ] || [ ! -x /usr/bin/dciodvfy ] || [ ! -x /usr/sbin/Orthanc ] \
 	  || [ ! -x /usr/bin/strace ] || [ ! -x /usr/bin/chromium ] || [ ! -x /usr/bin/pdftotext ] \
-	  || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
+	  || [ ! -x /usr/bin/openssl ] || [ ! -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so ]; then \
 	  as_root=$$([ "$$(id -u)" = 0 ] || echo "sudo -n"); \
 	  { $$as_root apt-get update -qq && $$as_root env DEBIAN_FRONTEND=noninteractive \
 	    apt-get install -y -qq --no-install-recommends dcmtk dicom3tools orthanc orthanc-dicomweb \
-	    strace chromium fonts-liberation poppler-utils; } >/dev/null \
+	    openssl strace chromium fonts-liberation poppler-utils; } >/dev/null \
 	  || echo "Some of the programs that tests use could not be installed, so those tests will skip."; \
 	fi
 

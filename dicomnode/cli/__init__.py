@@ -5,7 +5,19 @@ import sys
 import typer
 
 from dicomnode import DISCLAIMER
-from dicomnode.cli import demo, fetch, inspect, jobs, lab, node, run, users
+from dicomnode.cli import (
+    cluster,
+    demo,
+    fetch,
+    inspect,
+    jobs,
+    lab,
+    linking,
+    node,
+    run,
+    upkeep,
+    users,
+)
 from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.quiet import silence_libraries
@@ -18,8 +30,10 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo,
+    upkeep.init,
     node.serve,
     run.run,
+    linking.link,
     inspect.inspect,
     node.route,
     node.check,
@@ -32,6 +46,11 @@ for _command in (
     jobs.audit,
     jobs.export,
     users.user,
+    upkeep.health,
+    upkeep.backup,
+    upkeep.restore,
+    cluster.scheduler,
+    cluster.worker,
     lab.train,
     lab.evaluate,
 ):

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.run import make_folder
 from dicomnode.cli.terminal import (
     DEFAULT_CONFIG,
     REFUSED,
     AsJson,
     ConfigFile,
+    make_folder,
     print_json,
     say,
     watched,

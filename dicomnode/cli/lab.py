@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from dicomnode.cli.run import make_folder
 from dicomnode.cli.terminal import (
     AsJson,
+    make_folder,
     print_json,
     print_table,
     progress,

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,6 +14,8 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
+
+from dicomnode.errors import UsageError
 
 WRONG_USAGE, REFUSED = 2, 3
 T = TypeVar("T")
@@ -60,7 +63,7 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     _out.print(table)
 
 
-def progress() -> Progress:
+def progress(redirect_stdout: bool = False) -> Progress:
     """Progress bars on standard error, if that is a terminal."""
     return Progress(
         *Progress.get_default_columns(),
@@ -68,11 +71,11 @@ def progress() -> Progress:
         console=_err,
         transient=True,
         disable=not _err.is_terminal,
-        redirect_stdout=False,
+        redirect_stdout=redirect_stdout and _out.is_terminal,
     )
 
 
-def watched(items: Sequence[T], what: str = "Reading headers") -> Iterable[T]:
+def watched(items: Iterable[T], what: str = "Reading headers") -> Iterable[T]:
     """Items with a progress bar."""
     with progress() as bars:
         yield from bars.track(items, description=what)
@@ -89,6 +92,17 @@ def start_logging() -> None:
     """Our own messages, with times, on standard error."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[_CurrentStderr()])
     logging.getLogger("dicomnode").setLevel(logging.INFO)
+
+
+def make_folder(out: Path) -> None:
+    """Make the folder that --out names, and prove that it can be written."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise UsageError(
+            f"Can't write to {out}: {error.strerror}. Choose another folder with --out."
+        ) from None
 
 
 def print_result(result: Mapping[str, Any], folder: Path) -> None:

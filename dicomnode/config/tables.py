@@ -24,6 +24,7 @@ from dicomnode.config.values import (
     Timeout,
     by_lower_case_key,
 )
+from dicomnode.config.workers import Workers
 from dicomnode.rules import Rule
 
 STUDY_KEYS = (
@@ -80,14 +81,6 @@ class Route(Output):
     def output(self) -> Output:
         """The output settings alone."""
         return Output(**self.model_dump(include=set(Output.model_fields)))
-
-
-class Workers(Table):
-    """`[workers]`"""
-
-    count: Annotated[int, Field(ge=1, le=64)] = 1
-    timeout_seconds: Timeout = 600
-    memory_gb: Annotated[Amount, Field(gt=0)] = 8
 
 
 class Retention(Table):

@@ -21,8 +21,10 @@ from dicomnode.imaging.codecs import SYNTAXES
 from dicomnode.imaging.instances import NOT_DICOM, Instance, read_instance
 from dicomnode.imaging.pixels import read_pixels
 
+NOT_PLAIN = "is not a plain file"
 Named = tuple[Path, str]
 """A file, and what to call it in a message."""
+Rename = Callable[[str], str]
 
 
 @dataclass
@@ -48,13 +50,22 @@ def is_nifti(name: str) -> bool:
 
 
 def find(
-    paths: Sequence[Path], scratch: Path, watch: Callable[[list[Named]], Iterable[Named]] = iter
+    paths: Sequence[Path],
+    scratch: Path,
+    watch: Callable[[list[Named]], Iterable[Named]] = iter,
+    rename: Rename = str,
 ) -> Found:
     """Read every header under the paths. Zips are unpacked into `scratch`."""
     found = Found()
-    files = [file for path in paths for file in _files(path, scratch, found)]
+    files = [(f, rename(name)) for path in paths for f, name in files_under(path, scratch, found)]
+    found.skipped = [(rename(name), reason) for name, reason in found.skipped]
+    return read_files(watch(files), found, keep=paths)
+
+
+def read_files(files: Iterable[Named], found: Found, keep: Sequence[Path]) -> Found:
+    """Add files to what was found. `keep` are the NIfTI files that count even beside DICOM."""
     damaged = []
-    for path, name in watch(files):
+    for path, name in files:
         if is_nifti(name):
             found.nifti.append((path, name))
             continue
@@ -83,7 +94,7 @@ def find(
         else:
             found.unreadable.append(f"{name} {reason}")
     if found.images:  # a NIfTI that lies beside DICOM is a conversion or a mask, not another scan
-        strays = [file for file in found.nifti if file[0] not in paths]
+        strays = [file for file in found.nifti if file[0] not in keep]
         found.nifti = [file for file in found.nifti if file not in strays]
         found.skipped += [
             (name, "is NIfTI among DICOM files; name it to use it") for _, name in strays
@@ -140,7 +151,8 @@ def content_of(image: Instance) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _files(path: Path, scratch: Path, found: Found) -> Iterator[Named]:
+def files_under(path: Path, scratch: Path, found: Found) -> Iterator[Named]:
+    """With a zip's members in its place. What can't be opened goes to `found.skipped`."""
     if not path.exists():
         raise UsageError(f"{path} does not exist.")
     if path.name.upper() == "DICOMDIR":
@@ -148,7 +160,7 @@ def _files(path: Path, scratch: Path, found: Found) -> Iterator[Named]:
     for file in _walk(path, set(), found) if path.is_dir() else [path]:
         name = printable(str(file.relative_to(path)) if file != path else file.name)
         if not file.is_file():
-            found.skipped.append((name, "is not a plain file"))
+            found.skipped.append((name, NOT_PLAIN))
         elif name.lower().endswith(".zip") or (file == path and _starts_as_zip(file)):
             try:
                 yield from _unzip(file, name, scratch)

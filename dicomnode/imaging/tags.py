@@ -133,6 +133,11 @@ def _decoded(
         return None
 
 
+def forget_values() -> None:
+    """Empty the cache of header values, which holds names."""
+    _decoded.cache_clear()
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, MultiValue | list):
         return tuple("" if (one := _plain(item)) is None else one for item in value) or None

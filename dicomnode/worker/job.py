@@ -15,6 +15,7 @@ from dicomnode.config import Output
 from dicomnode.hashing import digest
 from dicomnode.imaging.files import nifti_ending
 from dicomnode.results.result import Predecessor
+from dicomnode.worker.disguise import Disguise
 
 RESULT = "result"
 """The folder that a worker adds. It appears whole or not at all."""
@@ -82,12 +83,13 @@ class Job(BaseModel):
     revision: Revision | None = None
     """In place of `run`."""
     prior: Prior | None = None
+    disguise: Disguise | None = None
 
     @property
     def identity(self) -> str:
         """Equal for jobs that would give the same result, wherever their files lie."""
         frames = {name: self.frames_of(name) for name in self.inputs}
-        remarks = {"warnings", "predecessor", "revision", "prior"}
+        remarks = {"warnings", "predecessor", "revision", "prior", "disguise"}
         settings = self.model_dump(exclude={"inputs", *remarks})
         return digest([settings, frames, self.prior.content if self.prior else ""])
 

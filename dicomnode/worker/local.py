@@ -4,11 +4,9 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import threading
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -18,22 +16,11 @@ from dicomnode.errors import UsageError
 from dicomnode.logs import start_node_log, trace_of
 from dicomnode.quiet import silence_libraries
 from dicomnode.worker.children import end_with_parent
+from dicomnode.worker.interface import Cancelled, Failure, Flag
 
 _POLL_SECONDS = 0.1
 _WARM_UP_SECONDS = 300
 _STARTED, _CANCEL = "started", "cancel"
-
-
-class Cancelled(Exception):
-    """The job was stopped on request."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A fault. `reason` and `trace` hold no patient data: an exception's own text might."""
-
-    reason: str
-    trace: str = ""
 
 
 class LocalWorker:
@@ -54,10 +41,12 @@ class LocalWorker:
         self._process.start()
         theirs.close()
 
-    def run(
-        self, folder: Path, cancel: threading.Event, stopping: threading.Event
-    ) -> Failure | None:
-        """Wait for the job in a folder. Raises `Cancelled` once either event has taken effect."""
+    def is_available(self) -> bool:
+        """Always, since a process that has died is replaced."""
+        return True
+
+    def run(self, folder: Path, cancel: Flag, stopping: Flag) -> Failure | None:
+        """Wait for the job in a folder. Raises `Cancelled` once either flag has taken effect."""
         if not self._process.is_alive():
             self._restart()
         try:
@@ -69,7 +58,7 @@ class LocalWorker:
             self._restart()
             return Failure("The worker process died. Check the machine's memory.")
 
-    def _answer(self, cancel: threading.Event, stopping: threading.Event) -> Failure | None:
+    def _answer(self, cancel: Flag, stopping: Flag) -> Failure | None:
         deadline, told = time.monotonic() + _WARM_UP_SECONDS, False
         while True:
             if self._pipe.poll(_POLL_SECONDS):
@@ -120,6 +109,7 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
     end_with_parent()
     silence_libraries()
     start_node_log()
+    from dicomnode.imaging.tags import forget_values
     from dicomnode.worker.discovery import load_pipeline
     from dicomnode.worker.runner import run_job
 
@@ -150,3 +140,4 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
                 (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
             reason = f"The pipeline raised {type(error).__name__}. See the job's error.txt."
             pipe.send(Failure(reason, trace_of(error)))
+        forget_values()

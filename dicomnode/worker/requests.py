@@ -9,7 +9,7 @@ from typing import Any
 
 from dicomnode.config import Route
 from dicomnode.errors import UsageError
-from dicomnode.imaging.files import Named, find, is_nifti, printable
+from dicomnode.imaging.files import Found, Named, Rename, find, is_nifti, printable
 from dicomnode.imaging.selection import takes_projections
 from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.stacks import Stack
@@ -27,17 +27,17 @@ def jobs_for(
     options: Mapping[str, Any],
     scratch: Path,
     watch: Callable[[list[Named]], Iterable[Named]] = iter,
+    rename: Rename = str,
 ) -> list[Job]:
     """One job for each study, acquisition, X-ray and lone NIfTI file, or for `input=PATH`s."""
     pipeline.settings(options)
-    route = Route(pipeline=pipeline.name, options=dict(options), refusal_picture=False)
-    pairs = [str(a).split("=", 1) for a in arguments if "=" in str(a) and not Path(a).exists()]
+    pairs = [str(a).split("=", 1) for a in arguments if is_named(a)]
     named = {name.strip().lower(): Path(os.path.expanduser(path)) for name, path in pairs}
     if named and _takes_xrays(pipeline) and named.keys() <= pipeline.inputs.keys():
         # Such files tell for themselves which input they are.
         bare = [a for a in arguments if str(a).split("=", 1) not in pairs]
         paths = [Path(os.path.expanduser(path)) for _, path in pairs]
-        return jobs_for([*bare, *paths], pipeline, options, scratch, watch)
+        return jobs_for([*bare, *paths], pipeline, options, scratch, watch, rename)
     if named and len(named) < len(arguments):
         raise UsageError("Name every file once, as input=FILE, or name none.")
     if named and not (pipeline.together and not any(is_nifti(p.name) for p in named.values())):
@@ -46,8 +46,22 @@ def jobs_for(
                 raise UsageError(
                     f"{path} does not exist or is not NIfTI. Give DICOM without a name."
                 )
-        return [nifti_job({n: (p, printable(p.name)) for n, p in named.items()}, pipeline, options)]
-    found = find(list(named.values()) or [Path(a) for a in arguments], scratch, watch)
+        files = {n: (path, rename(printable(path.name))) for n, path in named.items()}
+        return [nifti_job(files, pipeline, options)]
+    found = find(list(named.values()) or [Path(a) for a in arguments], scratch, watch, rename)
+    return jobs_in(found, pipeline, options, named)
+
+
+def is_named(argument: str | Path) -> bool:
+    """Whether it is `input=PATH`, and no mere path."""
+    return "=" in str(argument) and not Path(argument).exists()
+
+
+def jobs_in(
+    found: Found, pipeline: Declaration, options: Mapping[str, Any], named: Mapping[str, Path] = {}
+) -> list[Job]:
+    """At least one, which may only say why there is nothing to do."""
+    route = Route(pipeline=pipeline.name, options=dict(options), refusal_picture=False)
     stacks = stacks_of(found.images)
     roles = _roles(stacks, named, pipeline)
     made = [

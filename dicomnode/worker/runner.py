@@ -16,6 +16,7 @@ from dicomnode.results.store import read_findings, write_findings
 from dicomnode.sdk import Case, Grid, Model, Pipeline, Report
 from dicomnode.worker.cases import Step, case_of, input_of
 from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.disguise import disguised
 from dicomnode.worker.job import EARLIER_FINDINGS, FINDINGS, RESULT, Job, Prior
 from dicomnode.worker.revising import kept_findings, note_on
 from dicomnode.worker.view import write_view
@@ -38,8 +39,12 @@ def run_job(
     job = Job.read(folder)
     pipeline = pipeline or load_pipeline(job.pipeline)
     declared = declare(job.pipeline, pipeline)
-    if job.revision and (job.version, job.models) != (declared.version, declared.models):
-        raise UsageError(f"{job.pipeline} has changed since it made these findings. Run it anew.")
+    if (job.version, job.models) != (declared.version, declared.models):
+        if job.revision:
+            raise UsageError(
+                f"{job.pipeline} has changed since it made these findings. Run it anew."
+            )
+        raise UsageError(f"The worker has other versions of {job.pipeline}. Restart, and retry.")
     frames = _frames(folder, job)
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
@@ -67,7 +72,8 @@ def _frames(folder: Path, job: Job) -> dict[str, list[Frame]]:
     last = None
     for name, source in ((n, s) for n, some in job.inputs.items() for s in some if s.frames):
         if source.path not in instances:
-            last = instances[source.path] = read_instance(folder / source.path, source.name, last)
+            last = read_instance(folder / source.path, source.name, last)
+            instances[source.path] = disguised(last, job.disguise)
         frames[name] += [instances[source.path].frames[number - 1] for number in source.frames]
     return frames
 

@@ -26,6 +26,7 @@ from dicomnode.network.tls import tls_context
 from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.worker.children import apart
 from dicomnode.worker.models import load_models
+from dicomnode.worker.pool import need_dask
 from dicomnode.workflow.disk import free_gb, has_room, is_in_use
 from dicomnode.workflow.reloading import check_peers
 from dicomnode.workflow.routing import Router
@@ -59,6 +60,7 @@ def run_checks(config: Config, file: Path) -> Iterator[Check]:
         "port": partial(_port, config),
         **({"tls": partial(_tls, config)} if config.tls else {}),
         **({"console": partial(_console, config)} if config.web else {}),
+        **({"cluster": partial(_cluster, config, file)} if config.workers.scheduler else {}),
         "codecs": lambda: f"{check_codecs()} transfer syntaxes decode.",
         **{f"pipeline {name}": partial(_models, name) for name in pipelines},
         **{f"peer {name}": partial(_peer, config, name, p) for name, p in config.peers.items()},
@@ -113,6 +115,13 @@ def _tls(config: Config) -> str:
     assert config.tls
     count = tls_context(config.tls, True).cert_store_stats()["x509"]
     return f"The certificate and its key fit. Trusted certificates: {count}."
+
+
+def _cluster(config: Config, file: Path) -> str:
+    need_dask()
+    from dicomnode.worker.cluster.client import survey
+
+    return survey(config.workers, Router(config.routes, file).known.values())
 
 
 def _models(pipeline: str) -> str:

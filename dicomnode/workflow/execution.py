@@ -11,8 +11,8 @@ from collections.abc import Callable
 from sqlalchemy import bindparam, exists, select
 from sqlalchemy.orm import aliased
 
+from dicomnode.worker.interface import Cancelled, Worker
 from dicomnode.worker.job import RESULT, Job, read_result
-from dicomnode.worker.local import Cancelled, LocalWorker
 from dicomnode.workflow.disk import flush, free_gb
 from dicomnode.workflow.ledger import Ledger, job_folder
 from dicomnode.workflow.listing import list_results
@@ -54,7 +54,7 @@ def requeue_interrupted(ledger: Ledger) -> None:
 class Executor:
     """Feeds one worker."""
 
-    def __init__(self, ledger: Ledger, worker: LocalWorker, stopping: threading.Event) -> None:
+    def __init__(self, ledger: Ledger, worker: Worker, stopping: threading.Event) -> None:
         self._ledger, self._worker, self._stopping = ledger, worker, stopping
         self._cancel = threading.Event()
         self._job_id: int | None = None
@@ -69,6 +69,8 @@ class Executor:
         """Run the next job, urgent ones first. True if there was one."""
         if self._job_id:  # the last sweep raised, for example on a full disk
             self._end(lambda row: move(row, "queued"))
+        if not self._worker.is_available():
+            return False
         if job := self._claim():
             self._execute(job)
         return job is not None

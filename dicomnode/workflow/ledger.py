@@ -17,7 +17,7 @@ from dicomnode.workflow.tables import JobRow
 
 AFTER_COMMIT = "after commit"
 """The key in `Session.info` of what to call once a transaction is on disk."""
-_FILE = "ledger.sqlite"
+LEDGER_FILE = "ledger.sqlite"
 
 
 def job_folder(job_id: int) -> Path:
@@ -31,7 +31,7 @@ class Ledger:
     def __init__(self, data_dir: Path) -> None:
         self.data_dir = data_dir
         self.engine = create_engine(
-            URL.create("sqlite", database=str(data_dir / _FILE)),
+            URL.create("sqlite", database=str(data_dir / LEDGER_FILE)),
             connect_args={"timeout": 60},
             hide_parameters=True,
             max_overflow=-1,
@@ -98,7 +98,7 @@ class Ledger:
 def existing_ledger(data_dir: Path) -> Iterator[Ledger | None]:
     """The ledger of a node that may be running or starting; None if none has run."""
     try:
-        exists = (data_dir / _FILE).exists()
+        exists = (data_dir / LEDGER_FILE).exists()
     except PermissionError:
         raise UsageError(f"{data_dir} is private. Run this as the node's own user.") from None
     ledger = Ledger(data_dir)
@@ -114,7 +114,7 @@ def explained(data_dir: Path) -> Iterator[None]:
     except (DatabaseError, OSError) as error:
         raise UsageError(
             f"{data_dir} can't be used: {cause_of(error)}. Check the room on its disk, its owner, "
-            f"and that {_FILE} is sound."
+            f"and that {LEDGER_FILE} is sound."
         ) from None
 
 

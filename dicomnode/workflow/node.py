@@ -14,7 +14,7 @@ from dicomnode.network.entity import Entity
 from dicomnode.network.listener import Listener, ports_of
 from dicomnode.network.remotes import archive_of
 from dicomnode.network.services import Services
-from dicomnode.worker.local import LocalWorker
+from dicomnode.worker.pool import open_workers
 from dicomnode.workflow.alerts import Alerter
 from dicomnode.workflow.bringing import Bringer
 from dicomnode.workflow.catalogue import LedgerCatalogue
@@ -37,6 +37,7 @@ from dicomnode.workflow.scheduling import Planner, Timekeeper
 from dicomnode.workflow.seeking import Seeker
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.timetable import Duties, Sweep, Timetable
+from dicomnode.workflow.upgrading import adopt_versions
 from dicomnode.workflow.watching import watches
 
 log = logging.getLogger(__name__)
@@ -52,18 +53,15 @@ def running_node(file: Path) -> Iterator[Config]:
         router = Router(config.routes, file)
         check_peers(config, file)
         parts.enter_context(only_node_in(node.data_dir, file))
-        executors = []
         ledger = Ledger(node.data_dir)
         parts.callback(ledger.close)
-        pipelines, limits = [route.pipeline for route in config.routes], config.workers
-        for _ in range(limits.count):
-            worker = LocalWorker(pipelines, limits.timeout_seconds, limits.memory_gb)
-            parts.callback(worker.close)
-            executors.append(Executor(ledger, worker, stopping))
+        workers = parts.enter_context(open_workers(config.workers, router.pipelines))
+        executors = [Executor(ledger, worker, stopping) for worker in workers]
         check_codecs()
         with explained(node.data_dir):
             ledger.migrate()
             requeue_interrupted(ledger)
+            adopt_versions(ledger, router.known)
             running = _Node(config, ledger, executors, stopping)
             parts.callback(running.close)
             running.start(config, router, file, text)

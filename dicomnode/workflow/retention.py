@@ -10,6 +10,7 @@ from sqlalchemy.sql.functions import coalesce
 from dicomnode.config import Config
 from dicomnode.errors import Refusal
 from dicomnode.worker.job import Job
+from dicomnode.workflow.backup import is_being_copied
 from dicomnode.workflow.disk import free_gb
 from dicomnode.workflow.holds import Contents
 from dicomnode.workflow.labels import forget_names
@@ -59,6 +60,8 @@ class Janitor:
 
     def sweep(self) -> bool:
         """Delete one study. True if one was due."""
+        if is_being_copied(self._ledger.data_dir):
+            return False
         node, retention = self._config.node, self._config.retention
         is_low = free_gb(self._ledger.data_dir) < retention.min_free_gb
         # However low the disk is, the rest of a study may still be on its way.
@@ -80,6 +83,8 @@ class Janitor:
         essences = self._essences(study_uid)
         with self._spool.closed_to(study_uid) as folder, self._ledger.transaction() as session:
             if folder is None or study_uid not in session.scalars(_DUE, due).all():
+                return False
+            if is_being_copied(self._ledger.data_dir):
                 return False
             jobs = session.scalars(select(JobRow).filter_by(study_uid=study_uid)).all()
             gone = [self._ledger.data_dir / job_folder(j.id) for j in jobs if not _is_only_copy(j)]

@@ -13,8 +13,8 @@ from pynetdicom import AE
 
 from dicomnode.config import Config, NodeSettings
 from dicomnode.config.tables import Retention
+from dicomnode.worker.interface import Failure
 from dicomnode.worker.job import Job, read_result
-from dicomnode.worker.local import Failure
 from dicomnode.workflow.execution import Executor
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.retention import Janitor
@@ -265,7 +265,9 @@ def test_other_jobs_give_way_for_a_moment_to_an_urgent_one_whose_prior_is_arrivi
             session.add(
                 JobRow(id=2, study=study, state="queued", description=work.model_dump_json())
             )
-        worker = SimpleNamespace(run=lambda *_: Failure("It has no input."))
+        worker = SimpleNamespace(
+            is_available=lambda: True, run=lambda *_: Failure("It has no input.")
+        )
         executor = Executor(ledger, worker, threading.Event())
         assert not executor.sweep()
         with ledger.transaction() as session:

@@ -35,7 +35,7 @@ def test_several_patients_get_a_folder_each_and_one_refusal_is_not_status_3(tmp_
     series(tmp_path / "in" / "a", PatientID="A")
     series(tmp_path / "in" / "b", Volume(lopsided().array // 10, upright()), PatientID="B")
     assert dicomnode("run", "bright", tmp_path / "in", "--out", tmp_path / "out").returncode == 0
-    assert sorted(result(folder)["status"] for folder in (tmp_path / "out").iterdir()) == [
+    assert sorted(result(folder)["status"] for folder in (tmp_path / "out").glob("job_*")) == [
         "ok",
         "refused",
     ]

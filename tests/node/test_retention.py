@@ -2,6 +2,11 @@
 
 from pathlib import Path
 
+from dicomnode.config import load_config
+from dicomnode.workflow.disk import locked
+from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.retention import Janitor
+from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.status import list_audit
 from tests.node.test_holds import brighten
 from tests.node.test_jobs import RESULT
@@ -53,6 +58,13 @@ def test_only_finished_studies_are_deleted_and_they_are_not_analysed_again(tmp_p
         assert len(node.spooled()) == 6 * 12
 
         node.reconfigure("days = 30", "days = 0")
+        ledger, lock = Ledger(node.data), node.data / "backup.lock"
+        janitor = Janitor(load_config(node.config), ledger, Spool(ledger, "DICOMNODE"))
+        lock.touch()
+        until(janitor.sweep)
+        with locked(lock, AssertionError()):  # as a back-up does
+            assert not janitor.sweep()
+        ledger.close()
         with node.running():
             until(lambda: len(deletions()) == 3)
         assert (len(node.spooled()), deletions()) == (3 * 12, ["It was 0 days old."] * 3)

@@ -246,6 +246,10 @@ class Node:
     def states(self, image=None):
         return [job["state"] for job in self.jobs(image)]
 
+    def standing(self):
+        """The states, sorted, without those of jobs that a pause in sending began too early."""
+        return sorted(state for state in self.states() if state != "superseded")
+
     def finish(self, image=None):
         """The same, once the node has nothing left to do."""
         until(lambda: nothing_left(self.data))

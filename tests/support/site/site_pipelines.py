@@ -2,7 +2,9 @@
 
 import os
 import threading
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -135,6 +137,21 @@ class Overlay(Pipeline):
 
     def report(self, case, findings):
         return Report(findings, pictures=[Picture("Overlay", np.zeros((40, 60, 3), np.uint8))])
+
+
+class Waits(Bright):
+    """Takes its time, or waits for as long as the file `gate` exists."""
+
+    version = os.environ.get("WAITS_VERSION", "1.0")
+    options = {**Bright.options, "seconds": Option(0.0, low=0), "gate": Option("")}
+
+    def run(self, case):
+        time.sleep(case.options["seconds"])
+        gate = Path(case.options["gate"])
+        while gate.is_file():
+            gate.with_name(f"{gate.name}-{os.getppid()}").touch()
+            time.sleep(0.05)
+        return super().run(case)
 
 
 class Unruly(Bright):

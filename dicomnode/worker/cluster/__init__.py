@@ -1,0 +1,1 @@
+"""Jobs on Dask distributed. Only the extra `cluster` can import these modules."""

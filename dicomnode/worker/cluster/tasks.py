@@ -1,0 +1,76 @@
+"""What runs on a Dask worker. The job itself runs in a warm child, with a local worker's limits."""
+
+import asyncio
+import functools
+import multiprocessing
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from distributed import Status, Worker, get_worker
+
+from dicomnode import __version__
+from dicomnode.hashing import digest
+from dicomnode.worker.cluster.parcels import pack, unpack
+from dicomnode.worker.discovery import Declaration, declare_apart
+from dicomnode.worker.interface import Cancelled, Failure
+from dicomnode.worker.local import LocalWorker
+
+leaving = threading.Event()
+"""Set as this process stops."""
+_turn = threading.Lock()
+
+
+def stamp(version: str, models: Mapping[str, str]) -> str:
+    """Equal where dicomnode, a pipeline and its models all have the same versions."""
+    return digest([__version__, version, dict(models)])
+
+
+async def stamp_of(pipeline: str) -> str:
+    """That of a pipeline as it is installed here; empty if it is not."""
+    multiprocessing.current_process().daemon = False  # or one under a nanny may have no child
+    return await asyncio.to_thread(_installed_stamp, pipeline)
+
+
+@functools.cache
+def _installed_stamp(pipeline: str) -> str:
+    found = declare_apart([pipeline])[pipeline]
+    return stamp(found.version, found.models) if isinstance(found, Declaration) else ""
+
+
+@functools.cache
+def _child(timeout_seconds: float, memory_gb: float) -> LocalWorker:
+    return LocalWorker([], timeout_seconds, memory_gb)
+
+
+@dataclass(frozen=True)
+class _Unwanted:
+    """Dask can't interrupt a task, but marks one that nobody waits for."""
+
+    worker: Worker
+    key: str
+
+    def is_set(self) -> bool:
+        task = self.worker.state.tasks.get(self.key)
+        is_closing = self.worker.status in (Status.closing, Status.closed)
+        return is_closing or task is None or task.state == "cancelled"
+
+
+def run_parcel(
+    parcel: bytes, key: str, timeout_seconds: float, memory_gb: float
+) -> tuple[bytes, Failure | None] | None:
+    """What the job added to its folder, and any fault; or None if it was stopped."""
+    worker = get_worker()
+    # Dask deletes a killed worker's local directory when the next one starts.
+    with _turn, tempfile.TemporaryDirectory(prefix="job-", dir=worker.local_directory) as name:
+        unpack(parcel, Path(name))
+        child = _child(timeout_seconds, memory_gb)
+        try:
+            failure = child.run(Path(name), _Unwanted(worker, key), leaving)
+        except Cancelled:
+            if leaving.is_set():
+                child.close()
+            return None
+        return pack(Path(name), but="input"), failure

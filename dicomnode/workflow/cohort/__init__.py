@@ -1,0 +1,1 @@
+"""`dicomnode run` over any number of studies on disk."""
