@@ -1,6 +1,7 @@
 """Keeps a connection to the scheduler, and knows what each of its workers can run."""
 
 import asyncio
+import functools
 import logging
 import threading
 from collections.abc import Iterable
@@ -9,10 +10,12 @@ from contextlib import closing, suppress
 
 from distributed import Client
 from distributed.client import ClosedClientError
+from distributed.utils import LoopRunner
 
 from dicomnode.config.workers import Workers
 from dicomnode.errors import UsageError
-from dicomnode.worker.cluster.settings import CONNECT_SECONDS, GPU, prepare_dask
+from dicomnode.logs import cause_of
+from dicomnode.worker.cluster.settings import ANSWER_SECONDS, CONNECT_SECONDS, GPU, prepare_dask
 from dicomnode.worker.cluster.tasks import stamp, stamp_of
 from dicomnode.worker.discovery import Declaration
 
@@ -22,13 +25,25 @@ LOST = (OSError, CancelledError, asyncio.CancelledError, ClosedClientError, Runt
 _LOOK_SECONDS = 0.5
 
 
+@functools.cache
+def _runner() -> LoopRunner:
+    """One loop for all clients, since one that fails to connect leaves its own running."""
+    runner = LoopRunner()
+    runner.start()
+    return runner
+
+
 class Link:
     """One connection. A scheduler that restarts has forgotten it, and gets a new one."""
 
     def __init__(self, settings: Workers, timeout_seconds: float = CONNECT_SECONDS) -> None:
         self._settings, security = settings, prepare_dask(settings)
         self.client = Client(
-            settings.scheduler, timeout=timeout_seconds, security=security, set_as_default=False
+            settings.scheduler,
+            _runner().loop,
+            timeout_seconds,
+            set_as_default=False,
+            security=security,
         )
         self.workers: dict[str, bool] = {}
         """By address, whether each has a GPU."""
@@ -41,9 +56,7 @@ class Link:
         scheduler = self.client.scheduler
         if scheduler is None or self.client.status != "running":
             raise ConnectionError
-        seen = self.client.sync(
-            scheduler.identity, n_workers=-1, callback_timeout=6 * CONNECT_SECONDS
-        )
+        seen = self.client.sync(scheduler.identity, n_workers=-1, callback_timeout=ANSWER_SECONDS)
         if self._scheduler_id not in (None, seen["id"]):
             raise ConnectionError
         self._scheduler_id = seen["id"]
@@ -105,6 +118,9 @@ class Cluster:
                 self._say(logging.INFO if count else logging.WARNING, f"has workers: {count}.")
             except LOST:
                 self._say(logging.WARNING, "does not answer, or trust this certificate. Jobs wait.")
+                self._drop()
+            except Exception as error:  # a thread's boundary
+                self._say(logging.ERROR, f"can't be used: {cause_of(error)}. Jobs wait.")
                 self._drop()
             self._closed.wait(_LOOK_SECONDS)
         self._drop()

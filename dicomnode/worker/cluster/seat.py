@@ -12,7 +12,7 @@ from distributed import KilledWorker
 from dicomnode.logs import cause_of, trace_of
 from dicomnode.worker.cluster.client import LOST, Cluster, Link
 from dicomnode.worker.cluster.parcels import pack, unpack
-from dicomnode.worker.cluster.settings import CONNECT_SECONDS
+from dicomnode.worker.cluster.settings import ANSWER_SECONDS
 from dicomnode.worker.cluster.tasks import run_parcel, stamp
 from dicomnode.worker.interface import Cancelled, Failure, Flag
 from dicomnode.worker.job import Job
@@ -90,7 +90,7 @@ class Seat:
             ):
                 reason = f"The worker raised {cause_of(error)}. Check its disk and installation."
                 return b"", Failure(reason, trace_of(error))
-            answer: _Answer | None = future.result(timeout=CONNECT_SECONDS)
+            answer: _Answer | None = future.result(timeout=ANSWER_SECONDS)
         except (*LOST, KilledWorker):
             self._wait_out(link, check)
             return None

@@ -12,7 +12,7 @@ from dicomnode.logs import cause_of
 
 GPU = "GPU"
 """The Dask resource that marks a worker."""
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
 
 
 def prepare_dask(settings: Workers) -> Security:

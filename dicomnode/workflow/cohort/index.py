@@ -57,8 +57,9 @@ class Index:
     ) -> None:
         """Read every header under the paths, once."""
         unopened: list[tuple[str, str]] = []
+        named = set(paths)
         for path, name in watch(files_named_apart(paths, self._scratch, unopened)):
-            self._enter(path, self._rename(name), was_named=path in paths)
+            self._enter(path, self._rename(name), was_named=path in named)
         for name, reason in unopened:
             name = self._rename(name)
             batch = None if reason == NOT_PLAIN else f"unopened {name}"
