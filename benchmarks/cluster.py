@@ -5,16 +5,19 @@ python -m benchmarks.cluster [SECONDS]
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 from sqlalchemy import func, select
 
 import tests.conftest  # noqa: F401 - puts the model-free pipelines on the path
 from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.status import nothing_left
 from dicomnode.workflow.tables import AuditRow
 from tests.support.clusters import Cluster, both_ways
 from tests.support.cohorts import studies
-from tests.support.programs import Node, storescp
+from tests.support.programs import Node, storescp, until
 
 BATCH, ROUNDS, WORKERS = 20, 3, (1, 4, 16)
 
@@ -28,36 +31,44 @@ def differing(folder: Path) -> int:
     return BATCH - sum(a == b and a["status"] == "ok" for a, b in zip(local, remote, strict=True))
 
 
-def jobs_an_hour(folder: Path, workers: int, seconds: float) -> float:
-    """From the first job's start to the last one's delivery, after a round to warm up."""
+def measure(folder: Path, workers: int, seconds: float) -> tuple[float, float]:
+    """Jobs an hour from first start to last delivery, and the node's CPU seconds for each job.
+
+    A round before these warms the workers up.
+    """
     with Cluster(folder / "cluster") as cluster:
         cluster.scheduler()
         for _ in range(workers):
             cluster.worker()
         node = Node(folder, f'pipeline = "waits"\noptions.seconds = {seconds}', extra=cluster.table)
-        with storescp(folder / "pacs", node.pacs_port), node.running():
+        with storescp(folder / "pacs", node.pacs_port), node.running() as process:
             for first, count in ((0, workers), (workers, ROUNDS * workers)):
+                cpu_seconds = -sum(psutil.Process(process.pid).cpu_times()[:2])
                 node.send(*(f for some in studies(folder / "in", count, first) for f in some))
-                jobs = node.finish()
-    assert [job["state"] for job in jobs] == ["delivered"] * (ROUNDS + 1) * workers
+                until(lambda: nothing_left(node.data), seconds=3600, pause=2)
+            cpu_seconds += sum(psutil.Process(process.pid).cpu_times()[:2])
+    assert node.standing() == ["delivered"] * (ROUNDS + 1) * workers
     span = select(func.max(AuditRow.at) - func.min(AuditRow.at)).where(
         AuditRow.job_id > workers, AuditRow.event.in_(["running", "delivered"])
     )
     with Ledger(node.data).reading() as session:
-        return 3600 * ROUNDS * workers / session.scalars(span).one()
+        return 3600 * count / session.scalars(span).one(), cpu_seconds / count
 
 
 def main() -> None:
     """Print both. The status is 1 if a row differs, or throughput is over 15 % short of linear."""
-    seconds, rates = float(sys.argv[1]) if sys.argv[1:] else 20.0, {}
-    with tempfile.TemporaryDirectory() as name:
+    seconds = float(sys.argv[1]) if sys.argv[1:] else 45.0
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(WORKERS)) as sites:
         different = differing(Path(name, "batch"))
         print(f"{different} of {BATCH} studies differ between the cluster and local workers")
-        for workers in WORKERS:
-            rates[workers] = jobs_an_hour(Path(name, str(workers)), workers, seconds) / workers
-            share = rates[workers] / rates[1]
-            print(f"{workers}: {rates[workers] * workers:.0f} jobs an hour, {share:.0%} of linear")
-    sys.exit(bool(different) or min(rates.values()) < 0.85 * rates[1])
+        found = list(sites.map(lambda n: measure(Path(name, str(n)), n, seconds), WORKERS))
+    shares = [rate / n / found[0][0] for n, (rate, _) in zip(WORKERS, found, strict=True)]
+    for workers, (rate, cpu_seconds), share in zip(WORKERS, found, shares, strict=True):
+        print(
+            f"{workers}: {rate:.0f} jobs an hour, {share:.0%} of linear, "
+            f"{cpu_seconds:.2f} s of the node's CPU for each"
+        )
+    sys.exit(bool(different) or min(shares) < 0.85)
 
 
 if __name__ == "__main__":
