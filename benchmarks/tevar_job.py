@@ -3,7 +3,7 @@
 python benchmarks/tevar_job.py DATA
 
 A test chest of the data folder is resampled to 512 x 512 pixels. diffdrr needs
-`pip install --no-deps diffdrr fastcore einops`.
+`pip install --no-deps diffdrr einops fastcore pandas`.
 """
 
 import statistics
@@ -73,7 +73,10 @@ def main() -> None:
         for count in (1, _FRAMES):
             run = (pixels + rng.normal(0, 40, (count, *pixels.shape))).clip(0, 4095)
             xray = write_view(view, run, Path(name, "xa.dcm"))
-            times = [seconds(lambda x=xray: run_pipeline("tevar", folder, x, stored=stored)) for _ in range(4)]
+            times = [
+                seconds(lambda x=xray: run_pipeline("tevar", folder, x, stored=stored))
+                for _ in range(4)
+            ]
             medians[count] = statistics.median(times[1:])
         later = (medians[_FRAMES] - medians[1]) / (_FRAMES - 1)
         print(f"1024 x 1024, CT prepared: {medians[1]:.1f} s, and {later:.2f} s a later frame")
@@ -81,7 +84,7 @@ def main() -> None:
         print(f"The same, CT not prepared: {measure('tevar', folder, Path(name), 3)}", flush=True)
     each = casters(ct, view)
     rounds = [[seconds(cast) for cast in each.values()] for _ in range(8)][1:]
-    for (caster, median) in zip(each, np.median(rounds, axis=0), strict=True):
+    for caster, median in zip(each, np.median(rounds, axis=0), strict=True):
         print(f"One {_SIDE} x {_SIDE} radiograph by {caster}: {median * 1000:.0f} ms")
 
 

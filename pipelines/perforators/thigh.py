@@ -183,8 +183,11 @@ class Thigh:
             return None
         if diameter_mm and diameter_mm < least_diameter_mm(self.ct):
             diameter_mm = None
-        if not supply.source and not (diameter_mm and piercing.along_mm > _LEAST_LOOSE_MM):
-            return None  # a faint thread by itself may be noise, or a vein
+        # By itself, a faint thread may be noise, and one no brighter than muscle a vein.
+        is_bright = np.percentile(values_at(self.ct, stretch(-8, 4)), 75) > self._muscle_hu + 30
+        is_clear = diameter_mm and is_bright and piercing.along_mm > _LEAST_LOOSE_MM
+        if not (supply.source or is_clear):
+            return None
         deep = stretch(min(tree.along_mm[supply.leaves] - piercing.along_mm, -4), 0)
         muscle_mm = profiles.in_muscle(self.ct, deep, self._muscle_hu).sum() * profiles.STEP_MM
         course = (

@@ -17,6 +17,7 @@ Measure = Literal["cross-correlation", "mutual information"]
 PIXELS_MM = (4.0, 2.2, 1.3)
 """Coarse to fine."""
 _MOST_FIELD_MM = 340.0
+_OF_A_BREATH = np.array([1, 1, 0, 1, 0, 1])
 _UNITS = np.array([1, 1, 8, 0.015, 0.015, 0.012])
 """Steps of each parameter that change a picture about alike."""
 
@@ -84,17 +85,27 @@ class Level:
         return Detail(self.exposed & self.scene.trusted(pose, self.screen), self.pixel_mm)
 
     def on_spine(self, fit: Fit, rounds: int) -> Fit:
-        """With the spine fitted by itself: the ribs move with the breath, and the arch hardly."""
+        """With the spine fitted by itself: the ribs move with the breath, and the arch hardly.
+
+        It is too slender to show its depth or its turn about itself, so those are kept.
+        """
         spine = self.scene.spine
         rest = self.scene.cast(fit.pose, self.screen)[0] - spine.cast(fit.pose, self.screen)[0]
-        return replace(fit, pose=self._descend(fit, rounds, spine.cast, rest).pose)
+        return replace(fit, pose=self._descend(fit, rounds, spine.cast, rest, _OF_A_BREATH).pose)
 
     def refined(self, fit: Fit, rounds: int) -> Fit:
         """With the whole chest as one rigid body."""
-        return self._descend(fit, rounds, self.scene.cast, np.zeros(self.screen.shape, np.float32))
+        return self._descend(
+            fit, rounds, self.scene.cast, np.zeros(self.screen.shape, np.float32), np.ones(6)
+        )
 
     def _descend(
-        self, fit: Fit, rounds: int, cast: Callable[[Pose, Screen], Array], still: Array
+        self,
+        fit: Fit,
+        rounds: int,
+        cast: Callable[[Pose, Screen], Array],
+        still: Array,
+        free: Array,
     ) -> Fit:
         """By Gauss-Newton steps, which discount the parts of the picture that disagree."""
         pose, detail = fit.pose, self._detail(fit.pose)
@@ -111,7 +122,9 @@ class Level:
             misfit = seen - share * made
             agreement = np.clip(detail.mean(seen * made), 0.15, 1)
             weights = np.ravel(agreement / (1 + misfit**2 / 2))
-            slopes = self._slopes(pose, plain, deep) * (share * gain.ravel()) * _UNITS[:, None]
+            slopes = (
+                self._slopes(pose, plain, deep) * (share * gain.ravel()) * (free * _UNITS)[:, None]
+            )
             normal = (slopes * weights) @ slopes.T
             damping = 2e-3 * np.trace(normal) / 6 + 1e-9
             step = np.linalg.solve(

@@ -17,7 +17,7 @@ LEAST_AREA_MM2 = 6000.0
 _LEAST_SIMILARITY = (13_000.0, 28_000.0), (0.67, 0.54)
 """By the area compared: in a small picture, one patient's spine fits another's better."""
 _RIVAL_SHARE, _RIVAL_MM, _SAME_MM = 0.8, 7.0, 3.0
-_MOST_ASKEW_DEG = 16.0
+_MOST_ASKEW_DEG, _MOST_BREATH_MM = 16.0, 8.0
 _STARTS, _KEPT = 20, 4
 _LEAST_BONE = 0.08
 _ADVICE = (
@@ -55,6 +55,11 @@ def register(scene: Scene, frame: Frame, guesser: Guesser) -> Registered:
         raise Refusal(_why_poor(frame, guesser, fits[0] if fits else None))
     best, *rest = fits
     placed = fine.on_spine(middle.on_spine(best, 8), 8)
+    if _has_strayed(placed, best, scene):
+        raise Refusal(
+            f"The spine and the ribs put the arch over {_MOST_BREATH_MM:g} mm apart. Take an image "
+            "with more of the spine in it, and with the breath held as in the CT."
+        )
     # After a deep breath the ribs fit in one place and the spine in another: that is one fit.
     rivals = (
         fit
@@ -80,7 +85,12 @@ def follow(scene: Scene, frame: Frame, last: Registered, last_frame: Frame) -> R
     least = max(_needed(fit), last.rival / _RIVAL_SHARE, 0.8 * last.fit.similarity)
     if fit.similarity < least or not _is_sound(fit, frame):
         return None
-    return replace(last, fit=fine.on_spine(middle.on_spine(fit, 8), 8))
+    placed = fine.on_spine(middle.on_spine(fit, 8), 8)
+    return None if _has_strayed(placed, fit, scene) else replace(last, fit=placed)
+
+
+def _has_strayed(on_spine: Fit, whole: Fit, scene: Scene) -> bool:
+    return differ(on_spine, whole, scene.arch_lps, _MOST_BREATH_MM)
 
 
 def layout_of(pose: Pose, frame: Frame) -> Array:

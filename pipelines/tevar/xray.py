@@ -108,7 +108,7 @@ class Frame:
         if "FieldOfViewHorizontalFlip" not in self.acquisition:
             return None
         quarters = round(float(self.acquisition.get("FieldOfViewRotation") or 0) / 90) % 4
-        return LAYOUTS[2 * quarters + (self.acquisition["FieldOfViewHorizontalFlip"] == "YES")]
+        return LAYOUTS[2 * quarters + int(self.acquisition["FieldOfViewHorizontalFlip"] == "YES")]
 
     @cached_property
     def shown(self) -> Array:
@@ -161,7 +161,7 @@ class Frame:
             if at := tags.get(f"{device}{edge}Edge"):
                 covered |= (pixels[..., n // 2] - float(at)) * (1 if n % 2 else -1) > 0
         centre, radius = (tags.get(f"{part}OfCircular{device}") for part in ("Center", "Radius"))
-        if radius and np.shape(centre) == (2,):
+        if radius and isinstance(centre, tuple) and len(centre) == 2:
             covered |= np.linalg.norm(pixels - np.array(centre, float), axis=-1) > float(radius)
         corners = np.array(tags.get(f"VerticesOfThePolygonal{device}", ()), float)
         if corners.size >= 6 and corners.size % 2 == 0:

@@ -54,6 +54,16 @@ def test_a_diameter_does_not_depend_on_the_blur(diameter_mm, blur_mm):
     assert profiles.diameter_mm(ct, middle, 400) == pytest.approx(diameter_mm, abs=0.15)
 
 
+def test_the_fat_of_a_septum_does_not_shrink_a_diameter():
+    grid = Grid.axial(np.array([[-12.0] * 3, [12.0] * 3]), (0.6, 0.6, 0.6))
+    x = grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1))[..., 0]
+    artery = tube(1.4, (0, -11, -8), (0, 11, 8))
+    scene = Scene.of(Volume(np.where(np.abs(x) < 1.6, -90.0, 50.0), grid), [Tree([artery])])
+    ct, _ = scene.scan(np.random.default_rng(0), Scanner((0.6, 0.6, 0.6), (0.4, 0.4), 8, 0.5))
+    middle = curves.evenly(artery.points_lps[10:20], 0.5)
+    assert profiles.diameter_mm(ct, middle, 400) == pytest.approx(1.4, abs=0.2)
+
+
 @pytest.mark.parametrize(("apart_mm", "in_muscle"), [(0.0, False), (3.5, True)])
 def test_an_artery_in_a_septum_is_told_from_one_beside_it(apart_mm, in_muscle):
     grid = Grid.axial(np.array([[-12.0] * 3, [12.0] * 3]), (0.6, 0.6, 0.6))
@@ -154,3 +164,33 @@ def test_the_paper_preset_has_four_poolings_and_is_supervised_at_each_level():
     with torch.inference_mode():
         heads = network.heads(torch.zeros(1, 1, 16, 16, 16))
     assert [logits.shape[-1] for logits, _ in heads.values()] == [16, 2, 4, 8]
+
+
+def plain_leg(*balls, artery=(-35, 8.0)):
+    """A cylinder at the scanner's axis, with a femur, one vessel, and balls of bone."""
+    grid = Grid.axial(np.array([[-90, -90, 0], [90, 90, 240]]), (3.0, 1.5, 1.5))
+    places = grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1))
+    x, y, z = np.moveaxis(places, -1, 0)
+    shapes = [(np.hypot(x, y) < 14) & (z < 160), np.hypot(x - artery[0], y + 20) < artery[1] / 2]
+    shapes += [np.linalg.norm(places - centre, axis=-1) < radius for *centre, radius in balls]
+    values = [1100, 380, *[600] * len(balls), 50, -100]
+    hu = np.select([*shapes, np.hypot(x, y) < 70, np.hypot(x, y) < 82], values, -1000)
+    (leg,) = legs_in(tissues_of(Volume(hu, grid)))
+    return leg
+
+
+def test_only_the_femoral_artery_tells_a_lone_leg_s_side():
+    assert [plain_leg(artery=one).side for one in ((-35, 8), (35, 8), (35, 4))] == [
+        LEFT,
+        RIGHT,
+        None,
+    ]
+
+
+def test_the_head_of_the_femur_is_no_iliac_spine_and_no_artery():
+    head, spine = (-12, -5, 178, 24), (15, -60, 205, 11)
+    deep = plain_leg(head)
+    assert iliac_spine(deep.tissues, LEFT, deep.shaft) is None
+    assert deep.thick_bone.volume_ml == pytest.approx(deep.bone.volume_ml - 12, abs=5)
+    felt = plain_leg(spine)
+    assert iliac_spine(felt.tissues, LEFT, felt.shaft) == pytest.approx((15, -71, 205), abs=2.5)

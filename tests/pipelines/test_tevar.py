@@ -12,7 +12,7 @@ from dicomnode.sdk import Volume
 from dicomnode.testing import run_pipeline, write_series
 from pipelines.anatomy.lab.datasets import Scan
 from pipelines.tevar import terms
-from pipelines.tevar.camera import projected
+from pipelines.tevar.camera import Screen, projected
 from pipelines.tevar.lab.arches import angiogram, sketched
 from pipelines.tevar.lab.chests import chests
 from pipelines.tevar.lab.exposure import View, devices, exposed
@@ -138,10 +138,18 @@ def test_a_mirrored_inverted_picture(register, shot, patient, orientation, warni
     assert len(result["warnings"]) == warnings
 
 
-def test_another_patient_s_xray_is_refused_under_the_same_id(register, data):
+def test_a_raw_picture_with_open_beam_in_it(register, shot, patient):
+    view = shot[0]
+    integral = patient.caster.cast(view.pose, view.screen)
+    result = register(view, [exposed(np.random.default_rng(0), integral, 1.0, raw=True)])
+    assert arch_pixels(result, patient)[1] == pytest.approx(true_pixel(view, patient), abs=2.5)
+
+
+@pytest.mark.parametrize("field_mm", [130, 260])
+def test_another_patient_s_xray_is_refused_under_the_same_id(register, data, field_mm):
     rng = np.random.default_rng(0)
     other = Patient.of(rng, "lidc_0002", Scan(data / "lung_ct" / "lidc_0002").image())
-    view = View.random(rng, other.arch_lps, 256)
+    view = replace(View.random(rng, other.arch_lps, 256), screen=Screen.square(256, field_mm / 256))
     assert "does not fit this X-ray" in register(view, [other.xray(rng, view)[0]])["reason"]
 
 

@@ -1,5 +1,6 @@
 """Each stage of `tevar` by itself."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -105,6 +106,20 @@ def test_a_scene_that_repeats_is_refused_as_ambiguous():
     pose = Pose(axes_at(30, 0), np.zeros(3), 750)
     frame = frame_of(scene.cast(pose, Screen.square(130, 1.0))[0])
     with pytest.raises(Refusal, match="in two places"):
+        register(scene, frame, SimpleNamespace(pose=lambda f, _: centred(f, np.zeros(3))))
+
+
+def test_a_spine_that_lies_far_from_where_the_ribs_put_it_is_refused():
+    rng = np.random.default_rng(0)
+    grid = Grid.axial(np.array([[-130, -30, -90], [130, 30, 90]]), (1.5, 1.5, 1.5))
+    density = ndimage.gaussian_filter(rng.normal(size=grid.shape), (5, 4, 4))
+    spine = np.array([[0, 0, -90.0], [0, 0, 90]])
+    moved = density.copy()
+    moved[..., 63:111] = np.roll(density[..., 63:111], 7, axis=0)
+    scene, patient = (Scene(Volume(d, grid), np.zeros(3), -np.inf, spine) for d in (density, moved))
+    pixels = patient.cast(Pose(axes_at(0, 0), np.zeros(3), 750), Screen((150, 240), (1.0, 1.0)))[0]
+    frame = replace(frame_of(pixels), primary_deg=0)
+    with pytest.raises(Refusal, match="spine and the ribs"):
         register(scene, frame, SimpleNamespace(pose=lambda f, _: centred(f, np.zeros(3))))
 
 

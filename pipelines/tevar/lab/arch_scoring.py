@@ -58,6 +58,9 @@ def _scored(ct: Volume, aorta: Mask, origins_lps: Mapping[Name, Array]) -> Row:
         "right": 0,
         "wrong": 0,
     }
+    subclavian = [f for f in left if f.attribute("name") == terms.NAMES["left subclavian"]]
+    off_mm = [np.linalg.norm(origins_lps["left subclavian"] - f.point_lps) for f in subclavian]
+    row |= {"rulers": len(off_mm), "misplaced": int(sum(mm >= _FOUND_WITHIN_MM for mm in off_mm))}
     for name, point in origins_lps.items():
         apart = [float(np.linalg.norm(point - found.point_lps)) for found in left]
         if apart and min(apart) < _FOUND_WITHIN_MM:
@@ -80,4 +83,6 @@ def _summary(name: str, jobs: Sequence[Row]) -> Row:
         "named_right": sum(job["right"] for job in jobs),
         "named_wrong": sum(job["wrong"] for job in jobs),
         "false": sum(job["false"] for job in jobs),
+        "subclavian_named": sum(job["rulers"] for job in jobs),
+        "subclavian_misplaced": sum(job["misplaced"] for job in jobs),
     }
