@@ -74,7 +74,7 @@ class Study:
         """Identity is copied unchanged; only malformed dates, times and sex are touched."""
         attributes, notes = Dataset(), []
         for keyword in (*_REQUIRED, *_OPTIONAL):
-            stated = source.tags.text(keyword)
+            stated = source.instance.tags.text(keyword)  # never a functional group's
             value = _valid(keyword, stated)
             if value != stated:
                 notes.append(

@@ -45,7 +45,7 @@ def restore(source: Path, data_dir: Path, file: Path) -> int:
     with only_node_in(data_dir, file):
         if any(data_dir.glob(f"{LEDGER_FILE}*")):
             raise UsageError(f"{data_dir} holds a node's data. Move it away first.")
-        return _copy_into(source, data_dir)
+        return _copy_into(source, data_dir, is_still=not (source / f"{LEDGER_FILE}-wal").exists())
 
 
 def _copy(source: Path, target: Path) -> int:
@@ -57,13 +57,13 @@ def _copy(source: Path, target: Path) -> int:
     return _copy_into(source, target)
 
 
-def _copy_into(source: Path, target: Path) -> int:
+def _copy_into(source: Path, target: Path, is_still: bool = False) -> int:
     """The ledger is read first and appears last. What it names was on disk before it said so."""
     draft = target / _DRAFT
     with explained(target):
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        _snapshot(source / LEDGER_FILE, draft / LEDGER_FILE)
+        _snapshot(source / LEDGER_FILE, draft / LEDGER_FILE, is_still)
         with closing(Ledger(draft)) as ledger, ledger.reading() as session:
             for file in _others(session, source):
                 _copy_file(file, source, target)
@@ -80,9 +80,14 @@ def _copy_into(source: Path, target: Path) -> int:
     return lost
 
 
-def _snapshot(source: Path, target: Path) -> None:
+def _snapshot(source: Path, target: Path, is_still: bool) -> None:
+    """Unless told that nothing changes it, SQLite can't read a ledger in a read-only folder."""
+    uri = f"{source.absolute().as_uri()}?immutable={is_still:d}"
     try:
-        with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copy:
+        with (
+            closing(sqlite3.connect(uri, uri=True)) as live,
+            closing(sqlite3.connect(target)) as copy,
+        ):
             live.backup(copy)
             verdict = copy.execute("PRAGMA quick_check").fetchone()[0]
     except sqlite3.Error as error:

@@ -8,9 +8,10 @@ import pytest
 from pydicom import dcmread
 
 from dicomnode.imaging.nifti import write_nifti
+from dicomnode.results.study import item_of
 from tests.support.cohorts import rows_of, showing
 from tests.support.programs import dicomnode, validator_errors
-from tests.support.scans import enhanced, ids_of, lopsided, series, upright, xray
+from tests.support.scans import edit, enhanced, ids_of, lopsided, series, upright, xray
 
 NAME, BORN, ROOT = "Zebedee", "19310203", "1.2.826.0.1.3680043.77"
 TEXTS = (
@@ -87,6 +88,18 @@ def test_a_prior_keeps_its_age_but_not_its_date(tmp_path, run):
     dated = (tmp_path / "out" / "result.json").read_text().partition("Dated: ")[2][:10]
     later = dcmread(tmp_path / "out" / "sr.dcm").StudyDate
     assert (date.fromisoformat(later) - date.fromisoformat(dated)).days == 59
+
+
+def test_identity_within_a_functional_group_is_hidden(tmp_path, run):
+    def convert(image, _):
+        shared = image.SharedFunctionalGroupsSequence[0]
+        rest = item_of(StudyDescription=NAME, AccessionNumber=NAME, StudyDate="20260101")
+        shared.UnassignedSharedConvertedAttributesSequence = [rest]
+
+    enhanced(series(tmp_path / "slices", **marked(1)), file := tmp_path / "legacy.dcm")
+    edit([file], convert)
+    assert run("run", "bright", file, "--out", "out", "--pseudonymise").returncode == 0
+    assert not showing(tmp_path / "out", *MARKERS)
 
 
 def test_the_names_of_nifti_files_are_hidden(tmp_path, run):

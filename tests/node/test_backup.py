@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -49,7 +50,9 @@ def test_a_backup_under_load_restores_to_an_upgraded_node_that_delivers(tmp_path
 
     assert "Move it away" in node.command("restore", copy).stderr
     node.data.rename(tmp_path / "lost")
+    os.utime(copy, (0, 0))
     assert node.command("restore", copy).returncode == 0
+    assert copy.stat().st_mtime == 0  # nothing is written there, so it may be read-only
     gate.unlink()
     monkeypatch.setenv("WAITS_VERSION", "2.0")
     with storescp(tmp_path / "pacs", node.pacs_port) as pacs, node.running():

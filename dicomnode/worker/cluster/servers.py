@@ -53,7 +53,7 @@ async def schedule(settings: Workers) -> None:
 
 
 async def work(settings: Workers, has_gpu: bool) -> None:
-    """A Dask worker ends with its scheduler. This one joins the next, with its models warm."""
+    """A Dask worker ends with its scheduler. This one joins the next."""
     security = prepare_dask(settings)
     while not leaving.is_set():
         worker = Worker(

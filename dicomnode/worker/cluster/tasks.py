@@ -41,7 +41,8 @@ def _installed_stamp(pipeline: str) -> str:
 
 
 @functools.cache
-def _child(timeout_seconds: float, memory_gb: float) -> LocalWorker:
+def _child(worker_id: str, timeout_seconds: float, memory_gb: float) -> LocalWorker:
+    """A child dies with the thread that started it, so a worker that rejoins needs its own."""
     return LocalWorker([], timeout_seconds, memory_gb)
 
 
@@ -66,7 +67,7 @@ def run_parcel(
     # Dask deletes a killed worker's local directory when the next one starts.
     with _turn, tempfile.TemporaryDirectory(prefix="job-", dir=worker.local_directory) as name:
         unpack(parcel, Path(name))
-        child = _child(timeout_seconds, memory_gb)
+        child = _child(worker.id, timeout_seconds, memory_gb)
         try:
             failure = child.run(Path(name), _Unwanted(worker, key), leaving)
         except Cancelled:
