@@ -2,7 +2,7 @@
 
 python benchmarks/perforator_job.py
 
-The scans are of one phantom, on 512 x 512 pixels: its mid-thighs, and then both legs whole.
+The scans are of one phantom, on 512 x 512 pixels: 96 mm of both thighs, and then 480 mm.
 """
 
 import tempfile
