@@ -91,7 +91,7 @@ def _mapped(stack: Stack, array: Array) -> tuple[Array, str]:
                 unit = str(code.get("CodeValue", ""))
         units.add(frame.tags.text("RescaleType") if mapping is None else unit)
     if len(units) > 1:
-        raise Refusal(f"The images of {stack.title} state different units. Export it again.")
+        raise Refusal("The images of one series state different units. Export it again.")
     return array, units.pop()
 
 

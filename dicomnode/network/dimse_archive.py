@@ -58,10 +58,11 @@ class DimseArchive:
                 elif _is_pending(status):
                     cut = "gave a match that can't be read"
         except (*UNREADABLE, RuntimeError):
-            connection_of(association).hang_up()
-            association.kill()
             status = Dataset()
         if "Status" not in status:
+            # For a moment after an abort it still counts as established, and would be used again.
+            connection_of(association).hang_up()
+            association.kill()
             raise Unreachable(f"broke off a query, which it may not allow {self.entity.ae_title}")
         if status.Status:
             cut = f"ended a query with 0x{status.Status:04X} after {len(rows)} matches"

@@ -98,9 +98,12 @@ class StorageProvider(DIMSEServiceProvider):
         if self.assoc.is_requestor and not block:
             return None, None  # that loop could take an answer for which a caller is waiting
         try:
-            return self.msg_queue.get(timeout=self.dimse_timeout if block else _IDLE_SECONDS)
+            item = self.msg_queue.get(timeout=self.dimse_timeout if block else _IDLE_SECONDS)
         except queue.Empty:
             return None, None
+        if block and item == (None, None):
+            self.msg_queue.put(item)  # the association has ended, for the next caller too
+        return item
 
     def receive_primitive(self, primitive: P_DATA) -> None:
         """Take the fragments of one PDU."""

@@ -4,15 +4,16 @@ from contextlib import closing
 from datetime import date
 
 import pytest
-from pynetdicom import evt
+from pydicom import Dataset
+from pynetdicom import build_context, evt
 
-from dicomnode.network.calling import Unreachable
+from dicomnode.network.calling import Unreachable, associated
 from dicomnode.network.entity import Entity
 from dicomnode.network.remotes import archive_of
 from dicomnode.network.searching import Search, find_studies, list_series, series_rows
 from dicomnode.workflow.fetch.study_list import Wish
 from dicomnode.workflow.fetch.wishes import look_up
-from tests.support.archives import dimse_peer, finding_in, odd_pacs, running_pacs
+from tests.support.archives import FIND, dimse_peer, finding_in, odd_pacs, running_pacs
 from tests.support.programs import free_port
 from tests.support.scans import lopsided, series, upright
 
@@ -127,3 +128,18 @@ def test_a_query_that_always_fails_is_not_an_empty_answer(status, why):
     ):
         look_up("pacs", archive, [Wish("Row 2", Search())], MARCH)
     assert 3 <= len(tries) < 50
+
+
+def test_nobody_waits_for_an_answer_once_the_peer_has_aborted():
+    def find(event):
+        event.assoc.abort()
+        yield None, None
+
+    with (
+        odd_pacs({evt.EVT_C_FIND: find}) as port,
+        associated(Entity("DICOMNODE"), dimse_peer(port), [build_context(FIND)]) as association,
+    ):
+        query = Dataset()
+        query.QueryRetrieveLevel = "STUDY"
+        assert list(association.send_c_find(query, FIND)) == [(Dataset(), None)]
+        assert association.dimse.msg_queue.get_nowait() == (None, None)

@@ -125,7 +125,13 @@ def bar(start, stop):
 def test_metrics_by_hand():
     figures = metrics.overlap_figures(bar(0, 4), bar(2, 8))
     assert figures == pytest.approx(
-        {"dice": 0.4, "jaccard": 0.25, "accuracy": 1 - 6 / 6240, "auc": (1 / 3 + 1 - 2 / 6234) / 2}
+        {
+            "dice": 0.4,
+            "jaccard": 0.25,
+            "sensitivity": 1 / 3,
+            "accuracy": 1 - 6 / 6240,
+            "auc": (1 / 3 + 1 - 2 / 6234) / 2,
+        }
     )
     assert metrics.average_hausdorff_mm(bar(0, 4), bar(2, 8)) == pytest.approx((3 / 4 + 10 / 6) / 2)
 
