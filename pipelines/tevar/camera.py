@@ -22,6 +22,11 @@ def axes_at(primary_deg: float, secondary_deg: float) -> Array:
     return np.array([right, np.cross(right, ahead), ahead])
 
 
+def laid_out(axes: Array, turn: Array) -> Array:
+    """The axes of a picture that is turned or mirrored, by a matrix on (right, down)."""
+    return np.concatenate([turn @ axes[:2], axes[2:]])
+
+
 @dataclass(frozen=True, eq=False)
 class Pose:
     """The axes of a picture as rows, which may be mirrored, and the point at the isocentre."""

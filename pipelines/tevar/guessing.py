@@ -8,7 +8,7 @@ from scipy import special
 
 from dicomnode.sdk import Array, Grid, Model, Volume
 from pipelines.tevar import networks as networks  # registers the transformer
-from pipelines.tevar.camera import Pose, Screen
+from pipelines.tevar.camera import Pose, Screen, laid_out
 from pipelines.tevar.matching import Detail
 from pipelines.tevar.xray import Frame
 
@@ -23,9 +23,7 @@ _WAVES = np.array([1.0, 2.0, 4.0]) * np.pi / 2
 def picture_of(frame: Frame, layout: Array) -> Array:
     """A frame as the 2D U-Net takes it: upright, with its edges evened out."""
     image = Detail(frame.exposed_on(SCREEN), SCREEN.pixel_mm[0])(frame.on(SCREEN)) / 2.5
-    right, down = np.broadcast_arrays(
-        *(np.sign(mm) * (np.abs(mm) / SCREEN.pixel_mm[0]) for mm in SCREEN.offsets_mm)
-    )
+    right, down = np.broadcast_arrays(*(mm / SCREEN.pixel_mm[0] for mm in SCREEN.offsets_mm))
     column, row = np.round(
         np.tensordot(layout, [right, down], 1) + (SCREEN.shape[0] - 1) / 2
     ).astype(int)
@@ -89,7 +87,7 @@ def centred(frame: Frame, arch_lps: Array) -> Pose:
 def pose_from(logits: Array, frame: Frame, arch_lps: Array, layout: Array) -> Pose:
     """What a network's six answers mean."""
     pose = centred(frame, arch_lps).moved((2 * special.expit(logits.ravel()) - 1) * REACH)
-    return Pose(np.r_[layout @ pose.axes[:2], pose.axes[2:]], pose.isocentre_lps, pose.source_mm)
+    return Pose(laid_out(pose.axes, layout), pose.isocentre_lps, pose.source_mm)
 
 
 @dataclass(frozen=True)

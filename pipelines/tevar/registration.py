@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dicomnode.sdk import Array, Refusal
-from pipelines.tevar.camera import Pose
+from pipelines.tevar.camera import Pose, laid_out
 from pipelines.tevar.guessing import Guesser
 from pipelines.tevar.matching import PIXELS_MM, Fit, Level
 from pipelines.tevar.scene import Scene
@@ -54,7 +54,7 @@ def register(scene: Scene, frame: Frame, guesser: Guesser) -> Registered:
     if not fits or fits[0].similarity < _needed(fits[0]):
         raise Refusal(_why_poor(frame, guesser, fits[0] if fits else None))
     best, *rest = fits
-    placed = fine.on_spine(middle.on_spine(best, 8), 8)
+    placed = _on_spine(best, middle, fine)
     if _has_strayed(placed, best, scene):
         raise Refusal(
             f"The spine and the ribs put the arch over {_MOST_BREATH_MM:g} mm apart. Take an image "
@@ -65,7 +65,7 @@ def register(scene: Scene, frame: Frame, guesser: Guesser) -> Registered:
         fit
         for fit in rest
         if fit.similarity <= _RIVAL_SHARE * best.similarity
-        or differ(fine.on_spine(middle.on_spine(fit, 8), 8), placed, scene.arch_lps, _SAME_MM)
+        or differ(_on_spine(fit, middle, fine), placed, scene.arch_lps, _SAME_MM)
     )
     rival = next((fit.similarity for fit in rivals), 0.0)
     if rival > _RIVAL_SHARE * best.similarity:
@@ -85,8 +85,12 @@ def follow(scene: Scene, frame: Frame, last: Registered, last_frame: Frame) -> R
     least = max(_needed(fit), last.rival / _RIVAL_SHARE, 0.8 * last.fit.similarity)
     if fit.similarity < least or not _is_sound(fit, frame):
         return None
-    placed = fine.on_spine(middle.on_spine(fit, 8), 8)
+    placed = _on_spine(fit, middle, fine)
     return None if _has_strayed(placed, fit, scene) else replace(last, fit=placed)
+
+
+def _on_spine(fit: Fit, middle: Level, fine: Level) -> Fit:
+    return fine.on_spine(middle.on_spine(fit, 8), 8)
 
 
 def _has_strayed(on_spine: Fit, whole: Fit, scene: Scene) -> bool:
@@ -104,8 +108,7 @@ def _needed(fit: Fit) -> float:
 
 def _is_sound(fit: Fit, frame: Frame) -> bool:
     """Whether enough was compared, and the patient lies as one can on a table."""
-    upright = frame.upright_axes
-    expected = np.r_[layout_of(fit.pose, frame) @ upright[:2], upright[2:]]
+    expected = laid_out(frame.upright_axes, layout_of(fit.pose, frame))
     cosine = (np.trace(fit.pose.axes @ expected.T) - 1) / 2
     return bool(fit.area_mm2 >= LEAST_AREA_MM2 and cosine > np.cos(np.radians(_MOST_ASKEW_DEG)))
 

@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 from scipy.spatial.transform import Rotation
 
 from dicomnode.sdk import Array
-from pipelines.tevar.camera import Pose, Screen
+from pipelines.tevar.camera import Pose, Screen, laid_out
 from pipelines.tevar.matching import Detail, Fit, Level
 from pipelines.tevar.xray import Frame
 
@@ -78,7 +78,7 @@ class Search:
                 pose.isocentre_lps
                 + (right_mm, down_mm, pose.source_mm * (1 - 1 / scale)) @ pose.axes
             )
-            axes = np.r_[turn @ pose.axes[:2], pose.axes[2:]]
+            axes = laid_out(pose.axes, turn)
             fits.append(
                 Fit(
                     Pose(axes, centre, pose.source_mm),
