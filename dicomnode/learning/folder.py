@@ -18,6 +18,8 @@ class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format: Literal[1] = 1
+    name: str | None = None
+    """The shipped model whose place it can take. `train` sets it."""
     version: str
     evidence: Literal["real", "simulated", "phantom"]
     architecture: str

@@ -1,0 +1,29 @@
+"""A site's own labelled cases, as training and validation see them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from dicomnode.sdk.volume import Mask, Volume
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One case, already checked. Each call reads it from disk anew."""
+
+    name: str
+    volumes: Callable[[], Mapping[str, Volume]]
+    """By the pipeline's input names, as a job would get them. Labels lie on the first."""
+    masks: Callable[[], Mapping[str, Mask]]
+    """By structure. An empty mask says that there is none; an absent one, that nobody looked."""
+
+    def image(self) -> Volume:
+        """The volume that the labels lie on."""
+        return next(iter(self.volumes().values()))
+
+
+@dataclass(frozen=True)
+class Site:
+    """The cases to learn from, and those set aside to watch the learning."""
+
+    train: Sequence[Labelled]
+    validation: Sequence[Labelled]
