@@ -11,7 +11,7 @@ from dicomnode.errors import UsageError
 from dicomnode.imaging.writer import write_series, write_xray
 from dicomnode.results.store import read_findings, write_findings
 from dicomnode.sdk import Finding, Pipeline
-from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.discovery import declare, load_pipeline, with_models
 from dicomnode.worker.job import Job, Revision, read_result
 from dicomnode.worker.requests import jobs_for
 from dicomnode.worker.runner import run_job
@@ -35,13 +35,16 @@ def run_pipeline(
     out: Path | None = None,
     options: Mapping[str, Any] | None = None,
     stored: Mapping[str, Sequence[Finding]] | None = None,
+    models: Sequence[str | Path] = (),
 ) -> Outcome:
     """Run a pipeline, by name or class, on paths that make one job. `out` keeps the files.
 
     `stored` has, by the name of the prior, the findings of an earlier run on that alone.
+    `models` are folders that take the place of its own, each as `run --model` takes it.
     """
     analysis = load_pipeline(pipeline) if isinstance(pipeline, str) else pipeline
     declared = declare(pipeline if isinstance(pipeline, str) else pipeline.__name__, analysis)
+    declared = with_models(declared, models)
     with tempfile.TemporaryDirectory() as scratch:
         jobs = jobs_for(paths, declared, options or {}, Path(scratch))
         if len(jobs) > 1:

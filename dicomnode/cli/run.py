@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from dicomnode.workflow.cohort.tasks import Request, Task
 
 _CORES_A_WORKER = 2
+Models = Annotated[
+    list[str] | None,
+    typer.Option(help="A model folder to use in a shipped model's place, as DIR or NAME=DIR."),
+]
 
 
 def run(
@@ -46,6 +50,7 @@ def run(
     option: Annotated[
         list[str] | None, typer.Option(help="A pipeline's option, as name=value.")
     ] = None,
+    model: Models = None,
     workers: Annotated[int | None, typer.Option(min=1, max=64, help="Jobs at once.")] = None,
     config: Annotated[
         Path | None, typer.Option(help="A configuration whose table of workers to use.")
@@ -56,14 +61,14 @@ def run(
     key: KeyFile = None,
 ) -> None:
     """Analyse scans on disk, one study or thousands. Routes play no part."""
-    from dicomnode.worker.discovery import declare, load_pipeline, options_in
+    from dicomnode.worker.discovery import declare, load_pipeline, options_in, with_models
     from dicomnode.workflow.cohort.destination import is_begun, only_run_in
     from dicomnode.workflow.cohort.tasks import Request, tasks_of
 
     if key and not pseudonymise:
         raise UsageError("--key needs --pseudonymise.")
     options, settings = options_in(option or []), _workers(config, workers)
-    declared = declare(pipeline, load_pipeline(pipeline))
+    declared = with_models(declare(pipeline, load_pipeline(pipeline)), model or [])
     pseudonyms = pseudonyms_for(key or DEFAULT_KEY, out) if pseudonymise else None
     request = Request(paths, declared, options, pseudonyms)
     is_cohort = is_begun(out, request.fingerprint)

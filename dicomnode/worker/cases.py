@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from dicomnode.errors import Refusal, UsageError
+from dicomnode.errors import Refusal
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.imaging.projections import load_projection
 from dicomnode.imaging.selection import grid_objection
@@ -24,7 +24,7 @@ def case_of(
     job: Job,
     pipeline: type[Pipeline],
     stacks: dict[str, Stack],
-    load_model: Callable[[Path], Model],
+    load: Callable[[str], Model],
     step: Step,
 ) -> Case:
     """`stacks` are the job's DICOM inputs."""
@@ -49,10 +49,7 @@ def case_of(
 
     def model(name: str) -> Model:
         step(name)
-        folders = pipeline.model_folders()
-        if name not in folders:
-            raise UsageError(f"{job.pipeline} has no model {name!r}. Put its folder in models/.")
-        return load_model(folders[name])
+        return load(name)
 
     case = Case(volume, model, tuple(job.inputs), job.options, list(job.warnings), projection)
     return _with_prior(case, folder, job.prior) if job.prior else case

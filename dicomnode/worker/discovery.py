@@ -1,16 +1,17 @@
 """Finds pipelines by entry point, and describes them as plain data."""
 
-import json
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from dicomnode.errors import UsageError
 from dicomnode.rules import Rule
 from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline, Together
 from dicomnode.worker.children import apart
+from dicomnode.worker.models import Label, label_of, load_model, named_folder, stand_in
 
 _GROUP = "dicomnode.pipelines"
 _WEAKEST_FIRST: tuple[Evidence, ...] = ("phantom", "simulated", "real")
@@ -24,9 +25,32 @@ class Declaration:
     version: str
     inputs: Mapping[str, Input]
     options: Mapping[str, Option]
-    models: Mapping[str, str]
-    evidence: Evidence
+    labels: Mapping[str, Label]
+    own_evidence: Evidence
     together: Together | None = None
+    site_models: Mapping[str, Path] = field(default_factory=dict)
+    """The folders that take the place of some of its models."""
+
+    @property
+    def models(self) -> dict[str, str]:
+        """The version of each."""
+        return {name: label.version for name, label in self.labels.items()}
+
+    @property
+    def evidence(self) -> Evidence:
+        """The weakest model's level."""
+        levels = [label.evidence for label in self.labels.values()] or [self.own_evidence]
+        return min(levels, key=_WEAKEST_FIRST.index)
+
+    def using(self, folders: Iterable[tuple[str | None, Path]]) -> "Declaration":
+        """With a site's folders, each with its name if one was given, as they are just now."""
+        labels, site_models = dict(self.labels), {}
+        for given, folder in folders:
+            name, label = stand_in(given, folder, self.labels)
+            if name in site_models:
+                raise UsageError(f"Two folders are given for the model {name!r}. Choose one.")
+            labels[name], site_models[name] = label, folder
+        return replace(self, labels=labels, site_models=site_models)
 
     @property
     def prior(self) -> str | None:
@@ -125,19 +149,29 @@ def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
             f"{name!r} may have one input with prior_days: not its first, nor with `together`."
         )
     try:
-        specs = {
-            n: json.loads((f / "model.json").read_bytes())
-            for n, f in pipeline.model_folders().items()
-        }
-        versions = {model: spec["version"] for model, spec in specs.items()}
-        levels = [spec["evidence"] for spec in specs.values()] or [pipeline.evidence]
-        evidence = min(levels, key=_WEAKEST_FIRST.index)
-    except (OSError, ValueError, KeyError) as error:
-        raise UsageError(f"A model of {name!r} can't be read: {error!r}. Reinstall it.") from error
+        labels = {model: label_of(folder) for model, folder in pipeline.model_folders().items()}
+    except UsageError as error:
+        raise UsageError(f"A model of {name!r} can't be read: {error} Reinstall it.") from None
     inputs, options = dict(pipeline.inputs), dict(pipeline.options)
     return Declaration(
-        name, pipeline.version, inputs, options, versions, evidence, pipeline.together
+        name, pipeline.version, inputs, options, labels, pipeline.evidence, pipeline.together
     )
+
+
+def with_models(declared: Declaration, given: Iterable[str | Path]) -> Declaration:
+    """With a site's folders, each `DIR` or `NAME=DIR`, which are proved by loading them here."""
+    declared = declared.using(map(named_folder, given))
+    for folder in declared.site_models.values():
+        load_model(folder)
+    return declared
+
+
+def load_models(pipeline: str) -> list[str]:
+    """The names of its models, or a `UsageError`. This imports torch: call it in a child."""
+    folders = load_pipeline(pipeline).model_folders()
+    for folder in folders.values():
+        load_model(folder)
+    return list(folders)
 
 
 def declare_apart(names: Iterable[str]) -> dict[str, Declaration | UsageError]:

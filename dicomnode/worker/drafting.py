@@ -49,12 +49,12 @@ def job_on(stacks: Mapping[str, Stack], route: Route, pipeline: Declaration) -> 
 def _job(
     pipeline: Declaration, options: Mapping[str, Any], inputs: dict[str, tuple[Source, ...]]
 ) -> Job:
-    settings, models = pipeline.settings(options), dict(pipeline.models)
     return Job(
         pipeline=pipeline.name,
         version=pipeline.version,
-        options=settings,
-        models=models,
+        options=pipeline.settings(options),
+        models=pipeline.models,
+        site_models=dict(pipeline.site_models),
         inputs=inputs,
     )
 

@@ -6,6 +6,7 @@ import datetime
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,13 +17,16 @@ from dicomnode.hashing import digest
 from dicomnode.imaging.files import nifti_ending
 from dicomnode.results.result import Predecessor
 from dicomnode.worker.disguise import Disguise
+from dicomnode.worker.models import FILES
 
 RESULT = "result"
 """The folder that a worker adds. It appears whole or not at all."""
 FINDINGS = "findings"
 """Within that folder, what `run` gave."""
+EARLIER_RESULT = Path("input", RESULT)
 EARLIER_FINDINGS = Path("input", FINDINGS)
 PRIOR_FINDINGS = Path("input", "prior")
+SITE_MODELS = Path("input", "models")
 
 
 class Source(BaseModel):
@@ -84,12 +88,14 @@ class Job(BaseModel):
     """In place of `run`."""
     prior: Prior | None = None
     disguise: Disguise | None = None
+    site_models: dict[str, Path] = {}
+    """The folders that take the place of some models. `models` names them by their content."""
 
     @property
     def identity(self) -> str:
         """Equal for jobs that would give the same result, wherever their files lie."""
         frames = {name: self.frames_of(name) for name in self.inputs}
-        remarks = {"warnings", "predecessor", "revision", "prior", "disguise"}
+        remarks = {"warnings", "predecessor", "revision", "prior", "disguise", "site_models"}
         settings = self.model_dump(exclude={"inputs", *remarks})
         return digest([settings, frames, self.prior.content if self.prior else ""])
 
@@ -124,6 +130,12 @@ class Job(BaseModel):
         for link, one in stored.items():
             if one:
                 (folder / link).symlink_to((root / one.findings).resolve())
+        if self.revision:
+            (folder / EARLIER_RESULT).mkdir()
+            earlier = (root / self.revision.findings).resolve().with_name("result.json")
+            (folder / EARLIER_RESULT / earlier.name).symlink_to(earlier)
+        for name, origin in self.site_models.items():
+            _copy_model(origin, folder / SITE_MODELS / name)
         (folder / "job.json").write_text(
             self._moved(links.__getitem__).model_dump_json(), encoding="utf-8"
         )
@@ -143,6 +155,14 @@ class Job(BaseModel):
     def read(cls, folder: Path) -> Job:
         """The job in a worker's folder."""
         return cls.model_validate_json((folder / "job.json").read_bytes())
+
+
+def _copy_model(origin: Path, copy: Path) -> None:
+    """A copy can't change between its check and its use. The worker says if it is incomplete."""
+    copy.mkdir(parents=True)
+    for name in FILES:
+        with suppress(FileNotFoundError, PermissionError):
+            shutil.copyfile(origin / name, copy / name)
 
 
 def read_result(folder: Path) -> dict[str, Any]:

@@ -1,13 +1,104 @@
-"""Proves that a pipeline's models load, before a patient depends on them."""
+"""Model folders: what each says of itself, and which model a site's own may stand in for."""
 
-from dicomnode.worker.discovery import load_pipeline
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from dicomnode.errors import UsageError
+from dicomnode.sdk.pipeline import Evidence, Model
+
+FILES = ("model.json", "weights.safetensors")
+"""All of a folder that a job needs."""
+_CHECKPOINT = "checkpoint.safetensors"
+_MOST_WARM = 24
 
 
-def load_models(pipeline: str) -> list[str]:
-    """The names of its models, or a `UsageError`. This imports torch: call it in a child."""
-    from dicomnode.worker.runner import load_model
+class Label(BaseModel, frozen=True):
+    """The part of `model.json` that planning needs, read without torch."""
 
-    folders = load_pipeline(pipeline).model_folders()
-    for folder in folders.values():
-        load_model(folder)
-    return list(folders)
+    name: str | None = None
+    version: str
+    evidence: Evidence
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def label_of(folder: Path) -> Label:
+    """What a folder says of itself."""
+    try:
+        return Label.model_validate_json(_read(folder, FILES[0]).decode("utf-8-sig", "replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        why = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise UsageError(f"{folder / FILES[0]} is damaged: {why}.") from None
+
+
+def named_folder(given: str | Path, beside: Path = Path()) -> tuple[str | None, Path]:
+    """`DIR` or `NAME=DIR`."""
+    name, equals, path = str(given).partition("=")
+    if not (equals and isinstance(given, str) and name.strip().isidentifier()):
+        return None, (beside / os.path.expanduser(given)).absolute()
+    return name.strip().lower(), (beside / os.path.expanduser(path)).absolute()
+
+
+def stand_in(name: str | None, folder: Path, shipped: Mapping[str, Label]) -> tuple[str, Label]:
+    """The model whose place a site's folder takes, and its label with a hash in the version."""
+    if os.path.exists(folder / _CHECKPOINT):  # noqa: PTH110, Path.exists raises if it may not look
+        raise UsageError(
+            f"{folder} is unfinished: {_CHECKPOINT} is still in it. Run the same `dicomnode train` "
+            "again to finish it."
+        )
+    label, known = label_of(folder), f"The pipeline's models: {', '.join(shipped) or 'none'}."
+    if name and label.name and name != label.name:
+        raise UsageError(f"{folder} holds the model {label.name!r}, not {name!r}.")
+    if not (name := name or label.name):
+        raise UsageError(f"{folder} does not say which model it is. Write NAME={folder}. {known}")
+    if name not in shipped:
+        raise UsageError(f"{folder} is for a model {name!r}, which is not used here. {known}")
+    for side in ("inputs", "outputs"):
+        if (has := getattr(label, side)) != (needed := getattr(shipped[name], side)):
+            raise UsageError(
+                f"{folder} can't take the place of {name!r}: its {side} are {', '.join(has)}, "
+                f"not {', '.join(needed)}."
+            )
+    return name, label.model_copy(update={"version": f"{label.version}+{_hash(folder)[:12]}"})
+
+
+def load_model(folder: Path) -> Model:
+    """A model, kept warm by its content for later jobs."""
+    return _warm(_Content(_hash(folder), folder))
+
+
+@dataclass(frozen=True)
+class _Content:
+    hashed: str
+    folder: Path = field(compare=False)
+
+
+@functools.lru_cache(_MOST_WARM)
+def _warm(content: _Content) -> Model:
+    from dicomnode.learning.inference import TrainedModel  # torch takes 2 s to import
+
+    try:
+        model = TrainedModel.load(content.folder)
+    except (TypeError, ValueError) as error:  # arguments that the network does not take
+        raise UsageError(f"{content.folder} is not a usable model folder: {error}") from error
+    if not all(weights.isfinite().all() for weights in model.network.state_dict().values()):
+        raise UsageError(f"{content.folder} is damaged: some of its weights are not numbers.")
+    return model
+
+
+def _hash(folder: Path) -> str:
+    return hashlib.sha256(b"".join(_read(folder, name) for name in FILES)).hexdigest()
+
+
+def _read(folder: Path, name: str) -> bytes:
+    try:
+        return (folder / name).read_bytes()
+    except OSError as error:
+        raise UsageError(f"{folder} is not a model folder: {name}: {error.strerror}.") from None

@@ -1,35 +1,27 @@
 """Runs the job in a folder: imaging, `run`, `report`, results."""
 
-import functools
 import shutil
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from dicomnode.errors import Refusal, UsageError
+from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import Frame, Instance, read_instance
 from dicomnode.imaging.selection import takes_projections
 from dicomnode.imaging.stacks import Stack, is_projection, stack_of
 from dicomnode.results.folder import write_refusal, write_result
 from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
-from dicomnode.sdk import Case, Grid, Model, Pipeline, Report
+from dicomnode.sdk import Case, Grid, Pipeline, Report
 from dicomnode.worker.cases import Step, case_of, input_of
-from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.discovery import load_pipeline
 from dicomnode.worker.disguise import disguised
 from dicomnode.worker.job import EARLIER_FINDINGS, FINDINGS, RESULT, Job, Prior
+from dicomnode.worker.kit import Kit
 from dicomnode.worker.revising import kept_findings, note_on
 from dicomnode.worker.view import write_view
 
 _SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
-
-
-@functools.cache
-def load_model(folder: Path) -> Model:
-    """A model, kept warm for later jobs."""
-    from dicomnode.learning.inference import TrainedModel  # torch takes 2 s to import
-
-    return TrainedModel.load(folder)
 
 
 def run_job(
@@ -38,17 +30,11 @@ def run_job(
     """Add the folder of results, also for a refusal, and return it."""
     job = Job.read(folder)
     pipeline = pipeline or load_pipeline(job.pipeline)
-    declared = declare(job.pipeline, pipeline)
-    if (job.version, job.models) != (declared.version, declared.models):
-        if job.revision:
-            raise UsageError(
-                f"{job.pipeline} has changed since it made these findings. Run it anew."
-            )
-        raise UsageError(f"The worker has other versions of {job.pipeline}. Restart, and retry.")
+    kit = Kit(folder, job, pipeline)
     frames = _frames(folder, job)
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
-        job.pipeline, declared.version, declared.models, declared.evidence, series_uids,
+        job.pipeline, job.version, job.models, kit.evidence, series_uids,
         job.warnings, Report([]), predecessor=job.predecessor,
     )  # fmt: skip
     partial = folder / f"{RESULT}.partial"
@@ -56,7 +42,7 @@ def run_job(
     try:
         if job.refusal:
             raise Refusal(" ".join([job.refusal, *_prior_notes(job.prior)]))
-        _analyse(folder, partial, job, pipeline, frames, result, step)
+        _analyse(folder, partial, job, kit, frames, result, step)
     except Refusal as refusal:
         shutil.rmtree(partial)
         partial.mkdir()
@@ -82,13 +68,13 @@ def _analyse(
     folder: Path,
     out: Path,
     job: Job,
-    pipeline: type[Pipeline],
+    kit: Kit,
     frames: dict[str, list[Frame]],
     result: Result,
     step: Step,
 ) -> None:
-    stacks = {name: _stack(some) for name, some in frames.items()}
-    case = case_of(folder, job, pipeline, stacks, load_model, step)
+    pipeline, stacks = kit.pipeline, {name: _stack(some) for name, some in frames.items()}
+    case = case_of(folder, job, pipeline, stacks, kit.model, step)
     if any(stack.is_lossy for stack in stacks.values()):
         case.warn("The images have been through lossy compression, which can change measurements.")
     volumes = [name for name in case.inputs if not takes_projections(input_of(pipeline, name))]

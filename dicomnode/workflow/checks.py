@@ -25,7 +25,7 @@ from dicomnode.network.sender import probe
 from dicomnode.network.tls import tls_context
 from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.worker.children import apart
-from dicomnode.worker.models import load_models
+from dicomnode.worker.discovery import load_models
 from dicomnode.worker.pool import need_dask
 from dicomnode.workflow.disk import free_gb, has_room, is_in_use
 from dicomnode.workflow.reloading import check_peers

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.sdk import Grid, Mask, Volume, axial_diameters_of
-from dicomnode.worker.runner import load_model
+from dicomnode.worker.models import load_model
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lobes import lobe_at
 from pipelines.anatomy.lungs import LUNG_MODELS, find_lungs

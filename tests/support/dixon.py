@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from dicomnode.sdk import Case, Volume
-from dicomnode.worker.runner import load_model
+from dicomnode.worker.models import load_model
 from pipelines.anatomy.lab.datasets import Scan
 from pipelines.liver_pdff.lab.body import labelled_body
 from pipelines.liver_pdff.lab.simulation import simulate

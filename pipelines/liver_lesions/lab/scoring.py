@@ -11,7 +11,7 @@ from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.sdk import Finding, Mask, long_axis_of
 from dicomnode.sdk.volume import union
 from dicomnode.testing import run_pipeline
-from dicomnode.worker.runner import load_model
+from dicomnode.worker.models import load_model
 from pipelines.anatomy.couinaud import NUMERALS, segments_of
 from pipelines.anatomy.lab.couinaud_cases import true_segments
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, Scan, scans

@@ -18,7 +18,7 @@ from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Array, Finding, Mask, Model, Volume
 from dicomnode.testing import Outcome, run_pipeline
-from dicomnode.worker.runner import load_model
+from dicomnode.worker.models import load_model
 from pipelines.anatomy.couinaud import segments_of
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, scans
 from pipelines.liver_pdff.lab.body import labelled_body

@@ -10,7 +10,7 @@ from scipy import stats
 from dicomnode.learning.lab import Split
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Mask, Volume, long_axis_of
-from dicomnode.worker.runner import load_model
+from dicomnode.worker.models import load_model
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lab.datasets import scans
 from pipelines.lung_nodules import signs
