@@ -1,6 +1,7 @@
 """What multi-frame results share: frames that lie on the source's, each naming its own."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from pydicom import Dataset
@@ -8,11 +9,12 @@ from pydicom.valuerep import format_number_as_ds
 
 from dicomnode.imaging.instances import Frame
 from dicomnode.imaging.stacks import Stack
-from dicomnode.results.study import Study, concept, item_of, reference_to
+from dicomnode.results.elements import Value, encoded, start_of
+from dicomnode.results.study import Study, reference_to
 from dicomnode.sdk.codes import Code
 from dicomnode.sdk.grid import Array, Grid
 
-_PURPOSE = concept(Code("121322", "DCM", "Source image for image processing operation"))
+_PURPOSE = Code("121322", "DCM", "Source image for image processing operation")
 
 
 def small_source(study: Study, stack: Stack, grid: Grid) -> Dataset:
@@ -29,7 +31,11 @@ def small_source(study: Study, stack: Stack, grid: Grid) -> Dataset:
 
 
 def lay_over(image: Dataset, stack: Stack, grid: Grid) -> None:
-    """Give an object built around `small_source` the stack's matrix, geometry and references."""
+    """Give an object built around `small_source` the stack's matrix, geometry and references.
+
+    It loses its own frame, for those of `frames_and_pixels`.
+    """
+    del image.PerFrameFunctionalGroupsSequence, image.PixelData
     image.Rows, image.Columns = grid.shape[1:]
     image.LossyImageCompression = "01" if stack.is_lossy else "00"
     shared = image.SharedFunctionalGroupsSequence[0]
@@ -46,20 +52,45 @@ def lay_over(image: Dataset, stack: Stack, grid: Grid) -> None:
     ]
 
 
-def plane_items(frame: Frame, derivation: Code) -> dict[str, list[Dataset]]:
+def plane_items(frame: Frame, derivation: Code) -> dict[str, Value]:
     """The functional groups that place a frame on a source frame."""
-    source = reference_to(frame.instance.sop_class_uid, frame.instance.uid)
-    if frame.tags.groups:
-        source.ReferencedFrameNumber = frame.number
-    source.PurposeOfReferenceCodeSequence, source.SpatialLocationsPreserved = [_PURPOSE], "YES"
+    source = encoded(
+        ReferencedSOPClassUID=frame.instance.sop_class_uid,
+        ReferencedSOPInstanceUID=frame.instance.uid,
+        **({"ReferencedFrameNumber": frame.number} if frame.tags.groups else {}),
+        SpatialLocationsPreserved="YES",
+        PurposeOfReferenceCodeSequence=[_coded(_PURPOSE)],
+    )
+    position = "\\".join(_decimals(frame.get("ImagePositionPatient")))
     return {
         "DerivationImageSequence": [
-            item_of(SourceImageSequence=[source], DerivationCodeSequence=[concept(derivation)])
+            encoded(SourceImageSequence=[source], DerivationCodeSequence=[_coded(derivation)])
         ],
-        "PlanePositionSequence": [
-            item_of(ImagePositionPatient=_decimals(frame.get("ImagePositionPatient")))
-        ],
+        "PlanePositionSequence": [encoded(ImagePositionPatient=position)],
     }
+
+
+def frame_item(indices: tuple[int, ...], **groups: Value) -> bytes:
+    """One frame's functional groups. `indices` are its place along each dimension."""
+    return encoded(FrameContentSequence=[encoded(DimensionIndexValues=indices)], **groups)
+
+
+def frames_and_pixels(
+    image: Dataset, items: list[bytes], pixels: Iterable[bytes]
+) -> Iterator[bytes]:
+    """An object's last two elements, as `Study.save` takes them. Pixels may come in pieces."""
+    size = -(-len(items) * image.Rows * image.Columns * image.BitsAllocated // 8)
+    yield encoded(PerFrameFunctionalGroupsSequence=items)
+    yield start_of("PixelData", b"OW" if image.BitsAllocated > 8 else b"OB", size + size % 2)
+    yield from pixels
+    yield bytes(size % 2)
+
+
+@functools.cache
+def _coded(code: Code) -> bytes:
+    return encoded(
+        CodeValue=code.value, CodingSchemeDesignator=code.scheme, CodeMeaning=code.meaning
+    )
 
 
 def _decimals(values: Array | Sequence[float]) -> list[str]:

@@ -8,9 +8,15 @@ from pydicom import Dataset
 
 from dicomnode import DISCLAIMER
 from dicomnode.imaging.stacks import Stack
-from dicomnode.results.frames import lay_over, plane_items, small_source
+from dicomnode.results.frames import (
+    frame_item,
+    frames_and_pixels,
+    lay_over,
+    plane_items,
+    small_source,
+)
 from dicomnode.results.result import Result
-from dicomnode.results.study import Study, concept, item_of, new_object
+from dicomnode.results.study import Study, concept, new_object
 from dicomnode.sdk.codes import Code
 from dicomnode.sdk.findings import Map
 
@@ -38,13 +44,12 @@ def write_parametric_map(
     lay_over(image, stack, grid)
     image.Modality, image.NumberOfFrames = stack.get("Modality"), len(stack.frames)
     image.Laterality = ""  # required, unless a body part that is not paired is named
-    image.PerFrameFunctionalGroupsSequence = [
-        item_of(
-            FrameContentSequence=[item_of(DimensionIndexValues=index)],
-            **plane_items(frame, _PROCESSING),
-        )
+    items = [
+        frame_item((index,), **plane_items(frame, _PROCESSING))
         for index, frame in enumerate(stack.frames, start=1)
     ]
-    stored = np.rint((np.clip(quantity.volume.array, low, high) - low) / slope)
-    image.PixelData = stored.astype("<u2").tobytes()
-    study.save(image, result, name, path)
+    stored = (
+        np.rint((np.clip(plane, low, high) - low) / slope).astype("<u2").tobytes()
+        for plane in quantity.volume.array
+    )
+    study.save(image, result, name, path, frames_and_pixels(image, items, stored))

@@ -5,6 +5,7 @@ cropped masks, because highdicom needs a full array for every overlapping segmen
 several enhanced files nor most real ones.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,9 +17,16 @@ from pydicom.sr.codedict import codes as standard
 from dicomnode import DISCLAIMER
 from dicomnode.errors import Refusal
 from dicomnode.imaging.stacks import Stack
-from dicomnode.results.frames import lay_over, plane_items, small_source
+from dicomnode.results.elements import encoded, items_of
+from dicomnode.results.frames import (
+    frame_item,
+    frames_and_pixels,
+    lay_over,
+    plane_items,
+    small_source,
+)
 from dicomnode.results.result import Result
-from dicomnode.results.study import Study, concept, item_of, long_string, new_object
+from dicomnode.results.study import Study, concept, long_string, new_object
 from dicomnode.sdk.codes import Code
 from dicomnode.sdk.findings import Finding
 from dicomnode.sdk.grid import Grid
@@ -65,51 +73,74 @@ def write_segmentation(
         for n, number in result.segments.items()
     ]
     seg = _skeleton(descriptions, study, stack, grid)
-    seg.SegmentsOverlap = (
-        "YES" if any(a & b for n, a in enumerate(masks) for b in masks[:n]) else "NO"
-    )
+    seg.SegmentsOverlap = "YES" if _overlap(masks) else "NO"
     seg.NumberOfFrames = len(frames)
     planes = {n: plane_items(stack.frames[n], _SEGMENTATION) for n in {n for _, n in frames}}
-    seg.PerFrameFunctionalGroupsSequence = [
-        _frame_item(n, index, planes[index]) for n, index in frames
+    items = [
+        frame_item(
+            (number, index + 1),
+            SegmentIdentificationSequence=[encoded(ReferencedSegmentNumber=number)],
+            **planes[index],
+        )
+        for number, index in frames
     ]
-    seg.PixelData = b"".join(_packed(masks, frames))
-    written = study.save(seg, result, "SEG", path)
+    rest = frames_and_pixels(seg, items, _packed(masks, frames))
+    written = study.save(seg, result, "SEG", path, rest)
     verify(written, masks, stack)
     return written
 
 
 def verify(seg: Dataset, masks: Sequence[Mask], stack: Stack) -> None:
-    """Raise unless the object, read by its own references and positions, is exactly the masks."""
-    slices = {(frame.instance.uid, frame.number): n for n, frame in enumerate(stack.frames)}
-    grid, pixels = masks[0].grid, seg.Rows * seg.Columns
-    shared = seg.SharedFunctionalGroupsSequence[0]
-    along, down = np.reshape(shared.PlaneOrientationSequence[0].ImageOrientationPatient, (2, 3))
-    steps = (
-        np.array([down, along]) * np.array(shared.PixelMeasuresSequence[0].PixelSpacing)[:, None]
-    )
-    sound = np.allclose(steps, grid.steps_lps[1:], rtol=0, atol=1e-3 * min(grid.spacing_mm[1:]))
-    data, counts = np.frombuffer(seg.PixelData, np.uint8), [0] * len(masks)
-    for n, item in enumerate(seg.PerFrameFunctionalGroupsSequence):
+    """Raise unless a file just read, by its own references and positions, is exactly the masks."""
+    grid = masks[0].grid
+    segments, indices, positions = zip(*_frames_in(seg, stack), strict=True)
+    counts, sound = [0] * len(masks), _lies_on(seg, grid, indices, positions)
+    data, pixels = np.frombuffer(seg.PixelData, np.uint8), seg.Rows * seg.Columns
+    for n, (segment, index) in enumerate(zip(segments, indices, strict=True)):
         start, skip = divmod(n * pixels, 8)
-        plane = np.unpackbits(data[start : start + pixels // 8 + 2], bitorder="little")[
-            skip : skip + pixels
-        ]
-        source = item.DerivationImageSequence[0].SourceImageSequence[0]
-        index = slices[source.ReferencedSOPInstanceUID, source.get("ReferencedFrameNumber", 1)]
-        segment = item.SegmentIdentificationSequence[0].ReferencedSegmentNumber - 1
-        at = grid.to_index(item.PlanePositionSequence[0].ImagePositionPatient) - (index, 0, 0)
-        placed = abs(at[0]) < 0.01 and np.abs(at[1:] * grid.spacing_mm[1:]).max() <= max(
-            0.15, *grid.spacing_mm[1:]
-        )
-        sound = (
-            sound
-            and placed
-            and np.array_equal(plane.view(bool), masks[segment].plane(index).ravel())
-        )
-        counts[segment] += int(np.count_nonzero(plane))
+        bits = np.unpackbits(data[start : start + pixels // 8 + 2], bitorder="little")
+        plane = bits[skip : skip + pixels].view(bool)
+        sound = sound and np.array_equal(plane, masks[segment - 1].plane(index).ravel())
+        counts[segment - 1] += int(np.count_nonzero(plane))
     if not sound or counts != [np.count_nonzero(mask.array) for mask in masks]:
         raise RuntimeError("The SEG, read back, differs from the masks it was made from.")
+
+
+def _frames_in(seg: Dataset, stack: Stack) -> Iterator[tuple[int, int, list[float]]]:
+    """Each frame's segment, the slice that it cites, and its position."""
+    slices = {(frame.instance.uid, frame.number): n for n, frame in enumerate(stack.frames)}
+    only_item = functools.cache(lambda sequence: next(items_of(sequence)))
+    for item in items_of(seg.get_item("PerFrameFunctionalGroupsSequence").value):
+        segment = only_item(item["SegmentIdentificationSequence"])["ReferencedSegmentNumber"]
+        source = only_item(only_item(item["DerivationImageSequence"])["SourceImageSequence"])
+        uid = source["ReferencedSOPInstanceUID"].rstrip(b"\0").decode("latin-1")
+        position = only_item(item["PlanePositionSequence"])["ImagePositionPatient"]
+        yield (
+            int.from_bytes(segment, "little"),
+            slices[uid, int(source.get("ReferencedFrameNumber", 1))],
+            [float(number) for number in position.split(b"\\")],
+        )
+
+
+def _lies_on(
+    seg: Dataset, grid: Grid, indices: Sequence[int], positions: Sequence[list[float]]
+) -> bool:
+    """Whether its pixels are the grid's, and each frame starts where its slice does."""
+    shared, pixel_mm = seg.SharedFunctionalGroupsSequence[0], grid.spacing_mm[1:]
+    along, down = np.reshape(shared.PlaneOrientationSequence[0].ImageOrientationPatient, (2, 3))
+    spacing_mm = np.array(shared.PixelMeasuresSequence[0].PixelSpacing)
+    steps, at = np.array([down, along]) * spacing_mm[:, None], grid.to_index(positions)
+    return bool(
+        np.allclose(steps, grid.steps_lps[1:], rtol=0, atol=1e-3 * min(pixel_mm))
+        and np.abs(at[:, 0] - indices).max() < 0.01
+        and np.abs(at[:, 1:] * pixel_mm).max() <= max(0.15, *pixel_mm)
+    )
+
+
+def _overlap(masks: Sequence[Mask]) -> bool:
+    """Each pair is compared within the smaller one's box."""
+    by_size = sorted(masks, key=lambda mask: mask.array.size)
+    return any(small & large for n, large in enumerate(by_size) for small in by_size[:n])
 
 
 def _description(
@@ -146,22 +177,10 @@ def _skeleton(
     return seg
 
 
-def _frame_item(segment: int, index: int, plane: dict[str, list[Dataset]]) -> Dataset:
-    return item_of(
-        FrameContentSequence=[item_of(DimensionIndexValues=[segment, index + 1])],
-        SegmentIdentificationSequence=[item_of(ReferencedSegmentNumber=segment)],
-        **plane,
-    )
-
-
 def _packed(masks: Sequence[Mask], frames: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-    size = 0
     for start in range(0, len(frames), _FRAMES_A_CHUNK):
         planes = [
             masks[number - 1].plane(index)
             for number, index in frames[start : start + _FRAMES_A_CHUNK]
         ]
-        chunk = np.packbits(planes, bitorder="little").tobytes()
-        size += len(chunk)
-        yield chunk
-    yield b"\0" * (size % 2)
+        yield np.packbits(planes, bitorder="little").tobytes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -120,8 +121,13 @@ class Study:
         header.SOPClassUID, header.Modality = CTImageStorage, "CT"
         return header
 
-    def save(self, dataset: Dataset, result: Result, what: str, path: Path) -> Dataset:
-        """File an object under this study and write it; returns it as read back."""
+    def save(
+        self, dataset: Dataset, result: Result, what: str, path: Path, rest: Iterable[bytes] = ()
+    ) -> Dataset:
+        """File an object under this study and write it; returns it as read back.
+
+        `rest` is its last elements, already encoded.
+        """
         dataset.update(self.attributes)
         replaces = "REPLACEMENT " if result.predecessor else ""
         name = long_string(f"{replaces}{what} {result.pipeline}")[: 62 - len(DISCLAIMER)]
@@ -137,7 +143,9 @@ class Study:
         dataset.SpecificCharacterSet = self.character_set if fits else UTF8
         buffer = io.BytesIO()
         dataset.save_as(buffer, enforce_file_format=True)
-        path.write_bytes(buffer.getbuffer())
+        with path.open("wb") as file:
+            file.write(buffer.getbuffer())
+            file.writelines(rest)
         written = dcmread(path)
         for keyword in ("PatientName", "PatientID", "StudyInstanceUID"):
             if str(written.get(keyword, "")).rstrip("=") != str(

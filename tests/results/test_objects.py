@@ -124,15 +124,24 @@ def swap_spacing(seg):
     seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing = [1, 1.5]
 
 
+def cite_another_slice(seg):
+    first, second = seg.PerFrameFunctionalGroupsSequence[:2]
+    first.DerivationImageSequence = second.DerivationImageSequence
+
+
 def drop_frame(seg):
     seg.PerFrameFunctionalGroupsSequence.pop()
 
 
-@pytest.mark.parametrize("spoil", [move_frame, flip_bit, swap_spacing, drop_frame])
-def test_the_read_back_stops_a_wrong_seg(done, spoil):
+@pytest.mark.parametrize(
+    "spoil", [move_frame, flip_bit, swap_spacing, cite_another_slice, drop_frame]
+)
+def test_the_read_back_stops_a_wrong_seg(done, spoil, tmp_path):
     folder, outcome = done
     seg = dcmread(folder / "out" / "seg.dcm")
     spoil(seg)
+    seg.save_as(tmp_path / "seg.dcm")
+    seg = dcmread(tmp_path / "seg.dcm")
     with pytest.raises(RuntimeError, match="differs"):
         verify(seg, [outcome.findings[0].mask], *stacks(folder / "in"))
 
