@@ -8,6 +8,7 @@ from dicomnode import DISCLAIMER
 from dicomnode.cli import (
     cluster,
     demo,
+    evaluate,
     fetch,
     inspect,
     jobs,
@@ -52,7 +53,7 @@ for _command in (
     cluster.scheduler,
     cluster.worker,
     lab.train,
-    lab.evaluate,
+    evaluate.evaluate,
 ):
     app.command()(_command)
 

@@ -1,20 +1,15 @@
-"""`dicomnode train` and `evaluate`"""
+"""`dicomnode train`"""
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from dicomnode.cli.terminal import (
-    AsJson,
-    make_folder,
-    print_json,
-    print_table,
     progress,
     say,
     start_logging,
-    watched,
 )
 from dicomnode.errors import UsageError
 
@@ -62,31 +57,3 @@ def train(
             recipe, preset, data, out, lambda step: bars.update(task, completed=step)
         )
     say(f"Wrote {out}. Validation Dice: {score:.3f}.")
-
-
-def evaluate(
-    pipeline: Annotated[str, typer.Argument(help="For example liver_lesions.")],
-    data: Data,
-    split: Annotated[Literal["test", "validation", "train"], typer.Option()] = "test",
-    out: Annotated[Path, typer.Option(help="The folder for plots, if there are any.")] = Path(
-        "evaluation"
-    ),
-    as_json: AsJson = False,
-) -> None:
-    """Score a pipeline as `run` runs it. A refused scan counts as a miss."""
-    from dicomnode.learning.lab import lab_of
-    from dicomnode.results.pictures import write_png
-
-    lab = lab_of(pipeline)
-    tables = lab.evaluate(data, split, lambda scans: watched(scans, "Scoring"))
-    if plots := lab.plots(tables):
-        make_folder(out)
-        write_png(out, plots)
-    if as_json:
-        print_json(tables)
-        return
-    for title, rows in tables.items():
-        say(title)
-        print_table(rows)
-    if plots:
-        say(f"The plots are in {out}")

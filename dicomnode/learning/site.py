@@ -15,6 +15,8 @@ class Labelled:
     """By the pipeline's input names, as a job would get them. Labels lie on the first."""
     masks: Callable[[], Mapping[str, Mask]]
     """By structure. An empty mask says that there is none; an absent one, that nobody looked."""
+    fingerprint: str = ""
+    """A hash of the first volume's values, by which a model's training cases are known again."""
 
     def image(self) -> Volume:
         """The volume that the labels lie on."""

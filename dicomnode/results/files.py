@@ -11,14 +11,21 @@ from numpy.typing import ArrayLike
 from dicomnode import DISCLAIMER
 from dicomnode.imaging.nifti import write_nifti
 from dicomnode.results.result import Result
-from dicomnode.sdk.findings import Finding, Map, Mesh
+from dicomnode.sdk.findings import Kind, Map, Mesh
 from dicomnode.sdk.grid import Grid
 
 
-def label_values(findings: Sequence[Finding]) -> dict[str, int]:
+def label_values(kinds: Sequence[Kind]) -> dict[str, int]:
     """Each kind's value in `labels.nii.gz`: from 1, in the order in which kinds first appear."""
-    kinds = dict.fromkeys(finding.kind.name for finding in findings if finding.mask)
-    return {name: value for value, name in enumerate(kinds, start=1)}
+    names = dict.fromkeys(kind.name for kind in kinds)
+    return {name: value for value, name in enumerate(names, start=1)}
+
+
+def _values_in(result: Result) -> dict[str, int]:
+    """A declared kind keeps its value where one before it was not found."""
+    present = [finding.kind for finding in result.findings if finding.mask]
+    values = label_values([*result.kinds, *present])
+    return {name: value for name, value in values.items() if name in label_values(present)}
 
 
 def write_json(path: Path, result: Result, objects: Sequence[str]) -> None:
@@ -50,7 +57,7 @@ def write_json(path: Path, result: Result, objects: Sequence[str]) -> None:
         "models": dict(result.models),
         "series_uids": list(result.series_uids),
         "findings": findings,
-        "labels": label_values(result.findings),
+        "labels": _values_in(result),
         "objects": list(objects),
     }
     path.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
@@ -89,12 +96,17 @@ def as_cell(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def write_labels(path: Path, findings: Sequence[Finding], grid: Grid) -> None:
-    """Later kinds cover earlier ones. Viewers need a box, so other grids are resampled."""
-    target = grid if grid.is_box else _box_around(grid)
+def label_grid(grid: Grid) -> Grid:
+    """Viewers need a box, so what lies on any other grid is resampled."""
+    return grid if grid.is_box else _box_around(grid)
+
+
+def write_labels(path: Path, result: Result, grid: Grid) -> None:
+    """Later kinds cover earlier ones."""
+    target = label_grid(grid)
     labels = np.zeros(target.shape, np.uint8)
-    for name, value in label_values(findings).items():
-        for mask in (f.mask for f in findings if f.mask and f.kind.name == name):
+    for name, value in _values_in(result).items():
+        for mask in (f.mask for f in result.findings if f.mask and f.kind.name == name):
             if target is grid:
                 labels[mask.box][mask.array] = value
             else:

@@ -38,7 +38,7 @@ def write_result(
     with ThreadPoolExecutor(1) as beside:  # compression releases the GIL
         if grid:
             labels = folder / "labels.nii.gz"
-            compressing.append(beside.submit(files.write_labels, labels, result.findings, grid))
+            compressing.append(beside.submit(files.write_labels, labels, result, grid))
         pictures = pictures_of(result)
         compressing.append(beside.submit(write_png, folder, pictures))
         write_pdf(folder / "report.pdf", result, study, pictures)

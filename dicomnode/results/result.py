@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from dicomnode import DISCLAIMER
-from dicomnode.sdk.findings import Finding, Report
+from dicomnode.sdk.findings import Finding, Kind, Report
 from dicomnode.sdk.pipeline import Evidence
 
 _EVIDENCE = {
@@ -37,6 +37,8 @@ class Result:
     report: Report
     reason: str | None = None
     predecessor: Predecessor | None = None
+    kinds: Sequence[Kind] = ()
+    """Those that the pipeline declares."""
 
     @property
     def findings(self) -> Sequence[Finding]:

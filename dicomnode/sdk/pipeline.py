@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
-from dicomnode.sdk.findings import Finding, Report
+from dicomnode.sdk.findings import Finding, Kind, Report
 from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.projection import Projection
 from dicomnode.sdk.volume import Mask, Volume
@@ -152,6 +152,8 @@ class Pipeline(ABC):
     """The first is the one that a route's `match` picks, and that results are drawn on."""
     together: ClassVar[Together | None] = None
     """If set, `match` may pick any input, and results are drawn on the first that is present."""
+    kinds: ClassVar[Sequence[Kind]] = ()
+    """Those that have masks. Their order fixes their values in `labels.nii.gz`, from 1."""
     options: ClassVar[Mapping[str, Option]] = {}
     version: ClassVar[str] = "1.0"
     shared_models: ClassVar[Mapping[str, Path]] = {}

@@ -12,7 +12,7 @@ from dicomnode.imaging.selection import grid_objection
 from dicomnode.imaging.stacks import Stack
 from dicomnode.imaging.volumes import load_volume
 from dicomnode.sdk import Case, Input, Model, Pipeline, Projection, Volume
-from dicomnode.worker.job import PRIOR_FINDINGS, Job, Prior
+from dicomnode.worker.job import PRIOR_FINDINGS, Job, Prior, Source
 from dicomnode.worker.revising import kept_findings
 
 Step = Callable[[str], None]
@@ -32,13 +32,8 @@ def case_of(
     @functools.cache
     def volume(name: str) -> Volume:
         step("reading")
-        if name in stacks:
-            return load_volume(stacks[name], input_of(pipeline, name).scale)
-        source, wanted = job.inputs[name][0], pipeline.inputs[name]
-        image = read_nifti(folder / source.path, source.name)
-        if objection := grid_objection(wanted, image.grid):
-            raise Refusal(f"{source.name}: {objection}")
-        return replace(image, acquisition={"Modality": _modality_of(image, wanted)})
+        source, wanted = job.inputs[name][0], input_of(pipeline, name)
+        return volume_of_input(folder, source, wanted, stacks.get(name))
 
     @functools.cache
     def projection(name: str) -> Projection:
@@ -53,6 +48,16 @@ def case_of(
 
     case = Case(volume, model, tuple(job.inputs), job.options, list(job.warnings), projection)
     return _with_prior(case, folder, job.prior) if job.prior else case
+
+
+def volume_of_input(folder: Path, source: Source, wanted: Input, stack: Stack | None) -> Volume:
+    """An input's stack, or else its NIfTI file."""
+    if stack:
+        return load_volume(stack, wanted.scale)
+    image = read_nifti(folder / source.path, source.name)
+    if objection := grid_objection(wanted, image.grid):
+        raise Refusal(f"{source.name}: {objection}")
+    return replace(image, acquisition={"Modality": _modality_of(image, wanted)})
 
 
 def _with_prior(case: Case, folder: Path, prior: Prior) -> Case:

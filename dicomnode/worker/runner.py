@@ -35,7 +35,7 @@ def run_job(
     series_uids = list(dict.fromkeys(some[0].instance.series_uid for some in frames.values()))
     result = Result(
         job.pipeline, job.version, job.models, kit.evidence, series_uids,
-        job.warnings, Report([]), predecessor=job.predecessor,
+        job.warnings, Report([]), predecessor=job.predecessor, kinds=pipeline.kinds,
     )  # fmt: skip
     partial = folder / f"{RESULT}.partial"
     partial.mkdir()

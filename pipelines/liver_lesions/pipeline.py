@@ -44,6 +44,7 @@ class LiverLesions(Pipeline):
     """Outlines and measures the liver on CT, and its lesions where contrast was given."""
 
     inputs = {"ct": LIVER_CT}
+    kinds = (LIVER, LESION)
     options = {"lesions": Option(True), "min_diameter_mm": Option(5.0, low=3, high=50)}
     shared_models = {**LIVER_MODELS, **COUINAUD_MODELS}
 

@@ -33,6 +33,7 @@ class LungNodules(Pipeline):
     """Finds, outlines and measures nodules and masses in the lungs."""
 
     inputs = {"scan": CHEST_SCAN}
+    kinds = (NODULE,)
     options = {
         "min_diameter_mm": Option(4.0, low=4, high=30),
         "min_confidence_percent": Option(50.0, low=5, high=99),

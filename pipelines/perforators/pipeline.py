@@ -16,6 +16,7 @@ class Perforators(Pipeline):
     """Finds the thigh's perforators on CT angiography, and locates them on the skin."""
 
     inputs = {"ct": ANGIOGRAM}
+    kinds = (terms.ARTERIES,)
 
     def run(self, case: Case) -> list[Finding]:
         ct = case.volume("ct")

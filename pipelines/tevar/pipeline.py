@@ -66,6 +66,7 @@ class Tevar(Pipeline):
             prior_days=365,
         ),
     }
+    kinds = (terms.BONE, terms.AORTA, terms.ARTERIES)
 
     def run(self, case: Case) -> list[Finding]:
         frames = _frames(case) if "xray" in case.inputs else []

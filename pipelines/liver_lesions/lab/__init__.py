@@ -5,6 +5,7 @@ from pipelines.anatomy.lab.recipes import COUINAUD, LIVER, LIVER_COARSE
 from pipelines.liver_lesions.lab.phantom import abdomen
 from pipelines.liver_lesions.lab.recipes import LESIONS
 from pipelines.liver_lesions.lab.scoring import evaluate
+from pipelines.liver_lesions.lab.structures import STRUCTURES
 
 LAB = Lab(
     recipes={
@@ -14,5 +15,6 @@ LAB = Lab(
         "lesions": LESIONS,
     },
     evaluate=evaluate,
+    structures=STRUCTURES,
     phantom=lambda: abdomen().ct,
 )

@@ -5,6 +5,7 @@ from pipelines.anatomy.lab.recipes import LUNGS
 from pipelines.lung_nodules.lab import recipes
 from pipelines.lung_nodules.lab.plots import froc
 from pipelines.lung_nodules.lab.scoring import evaluate
+from pipelines.lung_nodules.lab.structures import STRUCTURES
 
 LAB = Lab(
     recipes={
@@ -16,5 +17,6 @@ LAB = Lab(
         "plain_unet": recipes.PLAIN_OUTLINE,
     },
     evaluate=evaluate,
+    structures=STRUCTURES,
     plots=froc,
 )

@@ -4,6 +4,7 @@ from dicomnode.learning.lab import Lab
 from pipelines.perforators.lab import recipes
 from pipelines.perforators.lab.plots import sensitivity
 from pipelines.perforators.lab.scoring import evaluate
+from pipelines.perforators.lab.structures import STRUCTURES
 
 LAB = Lab(
     recipes={
@@ -13,5 +14,6 @@ LAB = Lab(
         "plain_arteries": recipes.PLAIN,
     },
     evaluate=evaluate,
+    structures=STRUCTURES,
     plots=sensitivity,
 )

@@ -3,6 +3,7 @@
 from dicomnode.learning.lab import Lab
 from pipelines.tevar.lab import recipes
 from pipelines.tevar.lab.scoring import evaluate
+from pipelines.tevar.lab.structures import STRUCTURES
 
 LAB = Lab(
     recipes={
@@ -12,4 +13,5 @@ LAB = Lab(
         "cnn_start": recipes.CNN,
     },
     evaluate=evaluate,
+    structures=STRUCTURES,
 )

@@ -1,0 +1,1 @@
+"""A site's own cases: reading their labels, and scoring a pipeline against them."""

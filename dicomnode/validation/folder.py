@@ -1,0 +1,156 @@
+"""A site's folder of cases. Every case is checked before any is used."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dicomnode.errors import Refusal, UsageError
+from dicomnode.hashing import digest
+from dicomnode.learning.site import Labelled, Site
+from dicomnode.sdk import Kind, Mask, Volume
+from dicomnode.validation.contents import Contents, opened, stem_of
+from dicomnode.validation.labels import read_labels
+from dicomnode.validation.placing import upright
+from dicomnode.validation.splits import SPLITS, by_patient, check_apart, read_splits
+from dicomnode.validation.vocabulary import Vocabulary
+from dicomnode.worker.discovery import declare, load_pipeline
+
+Watch = Callable[[Sequence[str]], Iterable[str]]
+"""Shows progress through the cases' names."""
+_MOST_LISTED, _VALIDATION_SHARE = 20, 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteCase(Labelled):
+    """A case, with what checking it has shown."""
+
+    patient: str
+    """A hash of the Patient ID, or the image's fingerprint where there is none."""
+    structures: tuple[str, ...]
+    """Those that are labelled, if its labels were checked."""
+
+
+class Reader:
+    """Reads a site's cases for one pipeline. `kinds` stand in for any that it does not declare."""
+
+    def __init__(self, folder: Path, pipeline: str, kinds: Sequence[Kind] = ()) -> None:
+        self.folder, self.pipeline = folder, load_pipeline(pipeline)
+        self.declared = declare(pipeline, self.pipeline)
+        self.vocabulary = Vocabulary.of(pipeline, self.pipeline.kinds or kinds)
+        self.names = _case_names(folder)
+        self.splits = read_splits(folder, self.names)
+
+    def read(
+        self, labelled: Collection[str], needs: Sequence[str] = (), watch: Watch = iter
+    ) -> list[SiteCase]:
+        """Every case, or a `Refusal` that lists the unsound. Only those named must have labels."""
+        cases, problems = [], []
+        for name in watch(self.names):
+            try:
+                cases.append(self._checked(name, name in labelled, needs))
+            except Refusal as refusal:
+                problems.append(f"Case {name!r}: {refusal}")
+        if problems:
+            count = f"{len(problems)} of the {len(self.names)} cases in {self.folder} can't be used"
+            shown = f"; the first {_MOST_LISTED} are" * (len(problems) > _MOST_LISTED)
+            raise Refusal("\n".join([f"{count}{shown}:", *problems[:_MOST_LISTED]]))
+        check_apart(self.splits or {}, patients_of(cases))
+        return cases
+
+    def _checked(self, name: str, is_labelled: bool, needs: Sequence[str]) -> SiteCase:
+        with opened(self.folder / name, self.declared) as contents:
+            volumes = [volume for _, volume in contents.volumes(self.pipeline)]
+            if not volumes:
+                raise Refusal("It has no usable image: there is no volume beside the X-ray.")
+            masks = self._labels(contents, volumes[0]) if is_labelled else {}
+            patient = [image.tags.text("PatientID") for image in contents.instances[:1]]
+        if is_labelled and (missing := [one for one in needs if one not in masks]):
+            raise Refusal(
+                f"It has no label for {', '.join(missing)}. Add labels/{missing[0]}.nii.gz."
+            )
+        fingerprint = _fingerprint(volumes[0])
+        return SiteCase(
+            name,
+            functools.partial(self._volumes, name),
+            functools.partial(self._masks, name),
+            fingerprint=fingerprint,
+            patient=digest(patient) if any(patient) else fingerprint,
+            structures=tuple(masks),
+        )
+
+    def _volumes(self, name: str) -> dict[str, Volume]:
+        with opened(self.folder / name, self.declared) as contents:
+            return dict(contents.volumes(self.pipeline))
+
+    def _masks(self, name: str) -> dict[str, Mask]:
+        with opened(self.folder / name, self.declared) as contents:
+            return self._labels(contents, next(contents.volumes(self.pipeline))[1])
+
+    def _labels(self, contents: Contents, image: Volume) -> dict[str, Mask]:
+        for stray in contents.strays:
+            if self.vocabulary.by_name(stem_of(stray)):
+                raise Refusal(f"{stray} would not be read as a label. Move it into labels/.")
+        return read_labels(contents, image.grid, self.vocabulary)
+
+
+def read_site(
+    folder: Path, pipeline: str, needs: Sequence[str] = (), watch: Watch = iter
+) -> list[SiteCase]:
+    """Every case, whatever its split. Each must have a label for the structures in `needs`."""
+    reader = Reader(folder, pipeline)
+    return reader.read(reader.names, needs, watch)
+
+
+def for_training(
+    folder: Path, pipeline: str, needs: Sequence[str] = (), watch: Watch = iter
+) -> Site:
+    """No test case. Unless some are listed for validation, a fifth of the patients are."""
+    reader = Reader(folder, pipeline)
+    splits = reader.splits or {"train": reader.names, "validation": []}
+    cases = reader.read([*splits["train"], *splits["validation"]], needs, watch)
+    train = [case for case in cases if case.name in splits["train"]]
+    aside = splits["validation"] or _set_aside(train)
+    train = [case for case in train if case.name not in aside]
+    if not train:
+        raise Refusal(
+            f"{folder} leaves no case to train on. It needs at least two patients outside the "
+            "test split, of whom one is set aside for validation."
+        )
+    return Site(train, [case for case in cases if case.name in aside])
+
+
+def patients_of(cases: Sequence[SiteCase]) -> list[list[str]]:
+    """The cases' names, in groups that share a Patient ID or an image."""
+    return by_patient({case.name: (case.patient, case.fingerprint) for case in cases})
+
+
+def _set_aside(cases: Sequence[SiteCase]) -> list[str]:
+    patients = sorted(patients_of(cases), key=digest)
+    chosen = patients[: max(round(len(patients) * _VALIDATION_SHARE), 1)]
+    return [name for patient in chosen for name in patient]
+
+
+def _case_names(folder: Path) -> list[str]:
+    try:
+        inner = [path.name for path in folder.iterdir() if path.is_dir()]
+    except OSError as error:
+        raise UsageError(f"{folder}: {error.strerror}. Name a folder with --data.") from None
+    names = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
+    if not names:
+        raise Refusal(
+            f"{folder} holds no cases. Give each case a folder in it, with its images and label; "
+            f"or name the public data's folder, which has {SPLITS}."
+        )
+    return names
+
+
+def _fingerprint(volume: Volume) -> str:
+    """The same for DICOM and for its conversion to NIfTI, in any order of axes."""
+    content = hashlib.sha256()
+    for plane in upright(volume):
+        content.update(np.ascontiguousarray(plane, np.float32).data)
+    return content.hexdigest()
