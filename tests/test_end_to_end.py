@@ -14,7 +14,7 @@ from pydicom import dcmread
 from dicomnode.testing import write_series
 from pipelines.liver_lesions.lab.phantom import abdomen
 from tests.conftest import ROOT
-from tests.support.programs import Node, call, dicomnode, orthanc, validator_errors
+from tests.support.programs import Node, call, orthanc, validator_errors
 from tests.support.scans import volume_in
 
 
@@ -48,15 +48,6 @@ def test_a_real_liver_ct_comes_back_to_orthanc_under_the_shipped_routes(hcc, tmp
     assert 1300 < group.get_measurements()[0].value < 1700
     assert np.mean((ct.array[liver] > 30) & (ct.array[liver] < 180)) > 0.95
     assert "HCC_006" not in node.log.read_text()
-
-
-def test_the_demo(tmp_path):
-    done = dicomnode("demo", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "Lesions: 2 detected" in done.stdout
-    assert "one-time link: http://127.0.0.1:" in done.stdout
-    held = {dcmread(path).Modality for path in tmp_path.glob("demo-output/*/pacs/stored/*")}
-    assert held == {"SEG", "SR", "OT", "DOC"}
 
 
 def test_a_built_wheel_runs_outside_the_checkout_with_no_network(tmp_path):

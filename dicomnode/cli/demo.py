@@ -10,34 +10,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dicomnode.cli.terminal import REFUSED, print_result, progress, say, watched
+from dicomnode.cli.terminal import REFUSED, plain, print_result, progress, say, watched
 from dicomnode.errors import Refusal, UsageError
 
-_PIPELINE, _LOOPBACK = "liver_lesions", "127.0.0.1"
-_CONFIG = """\
-[node]
-port = {node_port}
-quiet_seconds = 3
-gather_seconds = 3
+if TYPE_CHECKING:
+    from dicomnode.config import Config
 
-[web]
-port = {web_port}
-
-[peers.scanner]
-ae_title = "SCANNER"
-host = "{host}"
-
-[peers.pacs]
-ae_title = "PACS"
-host = "{host}"
-port = {pacs_port}
-
-[[routes]]
-pipeline = "{pipeline}"
+_LOOPBACK, _BRIEF_FINDINGS = "127.0.0.1", 7
+_SHORT_WAITS = "[node]\nquiet_seconds = 3\ngather_seconds = 3\n"
+_ANY_CT = """
+[[routes]]               # the demo's own: a CT is taken for a liver CT, whatever its description
+pipeline = "liver_lesions"
+match.Modality = "CT"
 send_to = ["pacs"]
 """
 
@@ -45,7 +33,7 @@ send_to = ["pacs"]
 def demo(
     scans: Annotated[
         Path | None,
-        typer.Option("--input", help="Your own liver CT, as DICOM. By default, a phantom."),
+        typer.Option("--input", help="Your own scans, as DICOM. By default, five phantoms."),
     ] = None,
     out: Annotated[Path, typer.Option(help="Each demo gets a new folder in here.")] = Path(
         "demo-output"
@@ -55,7 +43,8 @@ def demo(
         typer.Option(help="Keep the console open until Ctrl-C. By default, if in a terminal."),
     ] = None,
 ) -> None:
-    """Start a node, its console and a small PACS, send a liver CT, and show what comes back."""
+    """Start a node, its console and a small PACS, send it scans, and show what comes back."""
+    from dicomnode.config.starter import write_starter
     from dicomnode.web.process import running_console
     from dicomnode.workflow.node import running_node
 
@@ -66,10 +55,14 @@ def demo(
         raise UsageError(
             f"Can't write to {out}: {error.strerror}. Choose another folder with --out."
         ) from None
-    files = _study(scans, folder)
-    ports = dict(zip(("node_port", "pacs_port", "web_port"), _free_ports(3), strict=True))
-    file = folder / "ae_config.toml"
-    file.write_text(_CONFIG.format(host=_LOOPBACK, pipeline=_PIPELINE, **ports))
+    own = _own_files(scans, folder) if scans else None
+    node_port, pacs_port, web_port = _free_ports(3)
+    write_starter(
+        file := folder / "ae_config.toml",
+        {"node": {"port": node_port}, "web": {"port": web_port}, "peers.pacs": {"port": pacs_port}},
+    )
+    shipped = file.read_text(encoding="utf-8").replace("[node]\n", _SHORT_WAITS)
+    file.write_text(shipped + _ANY_CT * bool(own), encoding="utf-8")
     told: list[str] = []
 
     def tell(link: str) -> None:
@@ -78,13 +71,14 @@ def demo(
         say(link)
 
     with (
-        _pacs(folder / "pacs", ports["pacs_port"]),
+        _pacs(folder / "pacs", pacs_port),
         running_node(file) as config,
         running_console(config, file, tell),
     ):
-        say(f"Node on port {ports['node_port']}, PACS on port {ports['pacs_port']}.")
-        _send(files, config.node.ae_title, config.node.port)
-        is_delivered = _show(config.node.data_dir, folder / "pacs" / "stored")
+        say(f"Node on port {node_port}, PACS on port {pacs_port}.")
+        for files in [own] if own else _phantoms(config, folder / "phantoms"):
+            _send(files, config)
+        has_results = _show(config.node.data_dir, folder / "pacs" / "stored", in_full=bool(own))
         if sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay:
             say("\n".join(["", *told, "Ctrl-C ends the demo."]))
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -92,16 +86,17 @@ def demo(
                 threading.Event().wait()
         else:
             say(f"To see this in the console: dicomnode serve --config {file}")
-    raise typer.Exit(0 if is_delivered else REFUSED)
+    raise typer.Exit(0 if has_results else REFUSED)
 
 
-def _send(files: list[Path], title: str, port: int) -> None:
+def _send(files: list[Path], config: "Config") -> None:
     from dicomnode.config import Peer
     from dicomnode.network.entity import Entity
     from dicomnode.network.sender import send
 
+    node = Peer(ae_title=config.node.ae_title, host=_LOOPBACK, port=config.node.port)
     say(f"Sending {len(files)} images.")
-    answers = send(Entity("SCANNER"), Peer(ae_title=title, host=_LOOPBACK, port=port), files)
+    answers = send(Entity("STORESCU"), node, files)
     for answer, _ in zip(answers, watched(files, "Sending"), strict=False):
         if answer.verdict != "stored":
             raise Refusal(
@@ -109,36 +104,61 @@ def _send(files: list[Path], title: str, port: int) -> None:
             )
 
 
-def _show(data_dir: Path, stored: Path) -> bool:
-    """Wait for the results and print them. True if any was delivered."""
-    from dicomnode.worker.job import RESULT, read_result
+def _show(data_dir: Path, stored: Path, in_full: bool) -> bool:
+    """Wait for the results and print them. True if any was delivered, or awaits review."""
     from dicomnode.workflow.status import list_jobs, nothing_left
 
     _wait("Analysing and delivering", lambda: nothing_left(data_dir))
     jobs = [job for job in list_jobs(data_dir) if job["state"] != "superseded"]
-    for job in jobs:
-        results = Path(job["folder"], RESULT)
-        if job["state"] == "failed":
-            raise RuntimeError(f"{job['reason']} ({job['folder']})")
-        if job["state"] == "held":
-            say(f"Held: {job['reason']}")
-            continue
-        print_result(read_result(results), results)
-    say(f"The PACS now holds {len(list(stored.iterdir()))} objects, in {stored}")
-    return any(job["state"] == "delivered" for job in jobs)
+    is_ok = [_print_job(job, in_full) for job in jobs]
+    if not jobs:
+        say("No route takes these images. The study's page in the console says why.")
+    say(f"\nThe PACS now holds {len(list(stored.iterdir()))} objects, in {stored}")
+    return any(is_ok)
 
 
-def _study(scans: Path | None, folder: Path) -> list[Path]:
+def _print_job(job: dict[str, Any], in_full: bool) -> bool:
+    """True if it has a result."""
+    from dicomnode.worker.job import RESULT, read_result
+
+    if job["state"] == "failed":
+        raise RuntimeError(f"{job['reason']} ({job['folder']})")
+    why = f" {job['reason']}" if job["state"] == "held" else ""
+    say(f"\nJob {job['id']}, {job['pipeline']}: {job['state']}.{why}")
+    if not (results := Path(job["folder"], RESULT)).exists():
+        return False
+    result = read_result(results)
+    if in_full or result["status"] != "ok":
+        print_result(result, results)
+    else:
+        _print_briefly(result, results)
+    return bool(result["status"] == "ok")
+
+
+def _print_briefly(result: dict[str, Any], folder: Path) -> None:
+    """The first measurement of the first few findings."""
+    findings = result["findings"]
+    for finding in findings[:_BRIEF_FINDINGS]:
+        values = [f"{key} {plain(value)}" for key, value in finding["measurements"].items()]
+        say(f"  {finding['label']:<40}{''.join(values[:1])}".rstrip())
+    more = f"{len(findings) - _BRIEF_FINDINGS} more findings, " * (len(findings) > _BRIEF_FINDINGS)
+    say(f"  {more}pictures and report.pdf: {folder}")
+
+
+def _phantoms(config: "Config", folder: Path) -> Iterator[list[Path]]:
+    """The files of each routed pipeline's phantom. The next is made while the node works."""
+    from dicomnode.learning.lab import lab_of
+
+    for pipeline in dict.fromkeys(route.pipeline for route in config.routes):
+        if write := lab_of(pipeline).phantom:
+            say(f"Making a phantom for {pipeline}: it is synthetic, not a patient.")
+            write(folder / pipeline)
+            yield sorted((folder / pipeline).rglob("*.dcm"))
+
+
+def _own_files(scans: Path, folder: Path) -> list[Path]:
     from dicomnode.imaging.files import find
-    from dicomnode.imaging.writer import write_series
 
-    if scans is None:
-        from dicomnode.learning.lab import lab_of
-
-        say("Making a phantom: a synthetic abdomen, not a patient.")
-        phantom = lab_of(_PIPELINE).phantom
-        assert phantom
-        return write_series(phantom(), folder / "phantom", SeriesDescription="Liver phantom")
     found = find([scans], folder, watched)
     if damaged := next((image for image in found.images if image.damage), None):
         raise Refusal(f"{damaged.name} {damaged.damage}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -10,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dicomnode.errors import UsageError
 from dicomnode.learning.structure import Structure
+from dicomnode.plugins import Broken, load_with_care
 from dicomnode.sdk.findings import Picture
-from dicomnode.sdk.volume import Volume
 
 if TYPE_CHECKING:
     from dicomnode.learning.training import Recipe  # torch takes 2 s to import
@@ -30,7 +31,8 @@ class Lab:
 
     recipes: Mapping[str, Recipe]
     evaluate: Callable[[Path, Split, Watch], Tables]
-    phantom: Callable[[], Volume] | None = None
+    phantom: Callable[[Path], None] | None = None
+    """Writes a synthetic patient's DICOM files in a folder. They are sent in the order of names."""
     plots: Callable[[Tables], Sequence[Picture]] = lambda _: ()
     """Draws what `evaluate` gave."""
     structures: Sequence[Structure] = ()
@@ -38,8 +40,14 @@ class Lab:
 
 
 def installed_labs() -> dict[str, Lab]:
-    """Every lab, by its pipeline's name."""
-    return {point.name: point.load() for point in entry_points(group=_GROUP)}
+    """Every lab, by its pipeline's name. One that is broken is left out, with a warning."""
+    labs = {}
+    for name in sorted(entry_points(group=_GROUP).names):
+        try:
+            labs[name] = lab_of(name)
+        except Broken as error:
+            logging.getLogger(__name__).warning("%s", error)
+    return labs
 
 
 def lab_of(pipeline: str) -> Lab:
@@ -47,8 +55,22 @@ def lab_of(pipeline: str) -> Lab:
     points = entry_points(group=_GROUP)
     if pipeline not in points.names:
         raise UsageError(f"{pipeline!r} has no lab. Use one of: {', '.join(sorted(points.names))}.")
-    lab: Lab = points[pipeline].load()
+    lab = load_with_care(points[pipeline], f"The lab of {pipeline!r}")
+    if not isinstance(lab, Lab):
+        raise Broken(f"The entry point of the lab of {pipeline!r} must name a Lab.")
     return lab
+
+
+def recipe_of(model: str) -> tuple[str, Recipe]:
+    """The pipeline whose lab trains a model, and its recipe."""
+    recipes = {
+        name: (pipeline, recipe)
+        for pipeline, lab in installed_labs().items()
+        for name, recipe in lab.recipes.items()
+    }
+    if model not in recipes:
+        raise UsageError(f"No model is called {model!r}. Use one of: {', '.join(recipes)}.")
+    return recipes[model]
 
 
 def structures_of(pipeline: str) -> Sequence[Structure]:

@@ -21,30 +21,18 @@ from pipelines.anatomy.tissues import tissues_of
 from pipelines.perforators import terms
 from pipelines.perforators.lab.bodies import Body
 from pipelines.perforators.lab.phantom import phantom
-from pipelines.perforators.lab.scanner import Scanner
+from pipelines.perforators.lab.phantom_study import BOLUS, part_of
 from pipelines.perforators.lab.scoring import Scored
 from pipelines.perforators.lab.simulation import PLAIN, angiogram
 from pipelines.perforators.lab.thighs import measured
-from pipelines.perforators.lab.trees import Bolus
 from pipelines.perforators.pipeline import Perforators
 from tests.conftest import ROOT
 from tests.support.programs import Node, orthanc, until, validator_errors
-
-QUICK = Scanner((0.9, 0.85, 0.85), (0.35, 0.42), 10.0, 0.8)
-BOLUS = Bolus(420, 50, 0.1)
 
 
 @pytest.fixture(scope="module")
 def made():
     return phantom(np.random.default_rng(7), 35)
-
-
-def scanned(made, x_mm, z_mm, bolus=BOLUS):
-    """The part of the phantom between some bounds."""
-    bounds = made.body.grid.bounds_lps
-    bounds[:, 0], bounds[:, 2] = np.clip(x_mm, *bounds[:, 0]), np.clip(z_mm, *bounds[:, 2])
-    body = Body("phantom", made.body, made.thighs)
-    return angiogram(np.random.default_rng(3), body, QUICK, bolus, bounds_lps=bounds)
 
 
 def run(volume, folder):
@@ -56,7 +44,7 @@ def run(volume, folder):
 def delivered(made, tmp_path_factory):
     """The whole right leg, sent to the shipped node and released to Orthanc."""
     folder = tmp_path_factory.mktemp("node")
-    case = replace(scanned(made, (-999, 0), (-999, 999)), phantom=made)
+    case = part_of(made, (-999, 0))
     write_series(case.ct, folder / "in", SeriesDescription="CTA thigh 0.9")
     node = Node.shipped(folder)
     node.reconfigure("[node]", "[node]\nquiet_seconds = 8")
@@ -117,7 +105,7 @@ def test_dropping_a_landmark_takes_the_offsets_and_the_map_with_it(delivered):
 
 
 def test_a_mirrored_scan_gives_the_mirrored_result_and_no_line_is_guessed(made, tmp_path):
-    ct = scanned(made, (-999, 0), (-290, -130)).ct
+    ct = part_of(made, (-999, 0), (-290, -130)).ct
     flip = np.array([-1, 1, 1])
     mirrored = Grid.regular(ct.grid.shape, ct.grid.origin_lps * flip, ct.grid.steps_lps * flip)
     right, left = (run(replace(ct, grid=grid), tmp_path).result for grid in (ct.grid, mirrored))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numba
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 
 from dicomnode.sdk import Array, Grid
 from pipelines.anatomy import curves
@@ -26,6 +27,13 @@ class Tube:
     def along_mm(self) -> Array:
         """Each point's distance from the first."""
         return curves.along_mm(self.points_lps)
+
+
+def through(knots: Array, hu: float, curve: type = PchipInterpolator) -> Tube:
+    """Through rows of x, y, z and radius."""
+    along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(knots[:, :3], axis=0), axis=1) + 1e-3)]
+    fine = curve(along, knots)(np.arange(0, along[-1], 4.0))
+    return Tube(fine[:, :3], fine[:, 3], np.full(len(fine), hu))
 
 
 def segments_of(tubes: Sequence[Tube]) -> Array:

@@ -2,7 +2,7 @@
 
 from dicomnode.learning.lab import Lab
 from pipelines.anatomy.lab.recipes import COUINAUD, LIVER, LIVER_COARSE
-from pipelines.liver_lesions.lab.phantom import abdomen
+from pipelines.liver_lesions.lab.phantom import write_study
 from pipelines.liver_lesions.lab.recipes import LESIONS
 from pipelines.liver_lesions.lab.scoring import evaluate
 from pipelines.liver_lesions.lab.structures import STRUCTURES
@@ -16,5 +16,5 @@ LAB = Lab(
     },
     evaluate=evaluate,
     structures=STRUCTURES,
-    phantom=lambda: abdomen().ct,
+    phantom=write_study,
 )

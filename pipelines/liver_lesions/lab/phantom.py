@@ -1,13 +1,15 @@
 """A synthetic upper abdomen in the portal venous phase, made of ellipsoids and tubes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from dicomnode.sdk import Array, Grid, Mask, Volume
+from dicomnode.imaging.writer import write_series
+from dicomnode.sdk import Array, Grid, Mask, Triple, Volume
+from pipelines.anatomy.lab.shapes import Space, patient_tags, scanned
 
-Point = tuple[float, float, float]
 _FAT, _MUSCLE, _LIVER, _BLOOD, _BONE = -100, 50, 110, 175, 600
 
 
@@ -20,34 +22,19 @@ class Abdomen:
     lesions: list[Mask]
 
 
-def abdomen() -> Abdomen:
+def abdomen(seed: int = 0) -> Abdomen:
     """256 x 256 x 100, with two dark lesions of 36 and 18 mm."""
     grid = Grid.axial(
         np.array([[-191.25, -191.25, -135], [191.25, 191.25, 112.5]]), (2.5, 1.5, 1.5)
     )
-    z, y, x = (
-        (np.arange(n, dtype=np.float32) * step + start).reshape(shape)
-        for n, step, start, shape in zip(
-            grid.shape,
-            grid.spacing_mm,
-            grid.origin_lps[::-1].tolist(),
-            [(-1, 1, 1), (1, -1, 1), (1, 1, -1)],
-            strict=True,
-        )
-    )
-
-    def blob(centre: Point, radii: Point) -> Array:
-        (cx, cy, cz), (rx, ry, rz) = centre, radii
-        return np.asarray(((x - cx) / rx) ** 2 + ((y - cy) / ry) ** 2 + ((z - cz) / rz) ** 2 < 1)
+    space = Space(grid)
+    z, y, x, blob, column = space.z, space.y, space.x, space.blob, space.column
 
     def trunk(inset_mm: float) -> Array:
         inside = np.abs(x / (168 - inset_mm)) ** 2.4 + np.abs(y / (122 - inset_mm)) ** 2.4 < 1
         return np.broadcast_to(inside, grid.shape)
 
-    def column(cx: float, cy: float, radius: float) -> Array:
-        return blob((cx, cy, 0), (radius, radius, 1e4))
-
-    def tube(start: Point, end: Point, radius: float) -> Array:
+    def tube(start: Triple, end: Triple, radius: float) -> Array:
         mask = np.zeros(grid.shape, bool)
         for share in np.linspace(0, 1, 40):
             centre, reach = (
@@ -113,7 +100,11 @@ def abdomen() -> Abdomen:
         image[tube(start, end, 5) & liver] = _BLOOD
     lesions = [blob((-100, -8, 42), (18, 16, 16)), blob((-22, -66, 48), (9, 8, 8))]
     image[lesions[0] | lesions[1]] = 55
-    noise = np.random.default_rng(0).standard_normal(grid.shape, np.float32) * 9
-    values = np.maximum(ndimage.gaussian_filter(image, (0.4, 0.6, 0.6)) + noise, -1024).round()
     masks = [Mask.from_array(mask, grid) for mask in (liver, *lesions)]
-    return Abdomen(Volume(values.astype(np.int16), grid, {"Modality": "CT"}), masks[0], masks[1:])
+    return Abdomen(scanned(np.random.default_rng(seed), image, grid, 9), masks[0], masks[1:])
+
+
+def write_study(folder: Path, seed: int = 0) -> None:
+    """A liver CT."""
+    tags = patient_tags("Liver", "CT of the liver")
+    write_series(abdomen(seed).ct, folder, SeriesDescription="Liver portal venous", **tags)

@@ -3,6 +3,7 @@
 from dicomnode.learning.lab import Lab
 from pipelines.anatomy.lab.recipes import LUNGS
 from pipelines.lung_nodules.lab import recipes
+from pipelines.lung_nodules.lab.phantom import write_study
 from pipelines.lung_nodules.lab.plots import froc
 from pipelines.lung_nodules.lab.scoring import evaluate
 from pipelines.lung_nodules.lab.structures import STRUCTURES
@@ -17,6 +18,7 @@ LAB = Lab(
         "plain_unet": recipes.PLAIN_OUTLINE,
     },
     evaluate=evaluate,
+    phantom=write_study,
     structures=STRUCTURES,
     plots=froc,
 )

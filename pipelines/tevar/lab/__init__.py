@@ -2,6 +2,7 @@
 
 from dicomnode.learning.lab import Lab
 from pipelines.tevar.lab import recipes
+from pipelines.tevar.lab.phantom import write_study
 from pipelines.tevar.lab.scoring import evaluate
 from pipelines.tevar.lab.structures import STRUCTURES
 
@@ -13,5 +14,6 @@ LAB = Lab(
         "cnn_start": recipes.CNN,
     },
     evaluate=evaluate,
+    phantom=write_study,
     structures=STRUCTURES,
 )

@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
-from scipy.interpolate import CubicSpline, PchipInterpolator
+from scipy.interpolate import CubicSpline
 
 from dicomnode.sdk import Array, Volume
-from pipelines.anatomy.lab.tubes import Tube, drawn, segments_of
+from pipelines.anatomy.lab.tubes import Tube, drawn, segments_of, through
 from pipelines.tevar.lab.sketches import AORTAS, WINDPIPES
 from pipelines.tevar.naming import Name
 
@@ -38,16 +38,9 @@ class Angiogram:
     origins_lps: dict[Name, Array]
 
 
-def _tube(knots: Array, hu: float, curve: type = PchipInterpolator) -> Tube:
-    """Through rows of x, y, z and radius."""
-    along = np.r_[0, np.cumsum(np.linalg.norm(np.diff(knots[:, :3], axis=0), axis=1) + 1e-3)]
-    fine = curve(along, knots)(np.arange(0, along[-1], 4.0))
-    return Tube(fine[:, :3], fine[:, 3], np.full(len(fine), hu))
-
-
 def sketched(name: str) -> Tube:
     """A chest's own aorta."""
-    return _tube(np.array(AORTAS[name], float), 0.0, CubicSpline)
+    return through(np.array(AORTAS[name], float), 0.0, CubicSpline)
 
 
 def _branches(
@@ -61,7 +54,7 @@ def _branches(
     def grow(start: list[Array], route: Knots, radius: float) -> Tube:
         points = np.array([*start, *(base + route + rng.normal(0, 1.5, (len(route), 3)))])
         radii = radius * size * np.linspace(1.1, 0.8, len(points))
-        tubes.append(_tube(np.c_[points, radii], hu))
+        tubes.append(through(np.c_[points, radii], hu))
         return tubes[-1]
 
     def arise(name: Name, past_top_mm: float, route: Knots, radius: float) -> Tube:
@@ -101,7 +94,7 @@ def _neighbours(rng: Generator, aorta: Tube, windpipe: Array, hu: float) -> list
         rows = [
             (*(at + by + rng.normal(0, 2, 3)), r * rng.uniform(0.85, 1.1)) for at, by, r in knots
         ]
-        return _tube(np.array(rows), hu)
+        return through(np.array(rows), hu)
 
     fork, side, arm = (rising, (radius + 8, 26, 2), 13), radius + 15, rng.choice([-1, 1])
     cava = [(rising, (-radius - 5, 17, 25), 9), (root, (-36, 18, 10), 10)]
@@ -179,8 +172,14 @@ def _disease(rng: Generator, aorta: Tube, hu: float) -> tuple[Tube, list[Tube]]:
 
 def angiogram(rng: Generator, name: str, plain: Volume, bone: Array, variant: Variant) -> Angiogram:
     """A CTA on the grid of an unenhanced chest. Bone is left as it is."""
-    hu, windpipe = rng.uniform(170, 560), np.array(WINDPIPES[name], float)
-    own = sketched(name)
+    return enhanced(rng, sketched(name), np.array(WINDPIPES[name], float), plain, bone, variant)
+
+
+def enhanced(
+    rng: Generator, own: Tube, windpipe: Array, plain: Volume, bone: Array, variant: Variant
+) -> Angiogram:
+    """The same for any chest, given its aorta and the x and y of its windpipe."""
+    hu = rng.uniform(170, 560)
     aorta, paint = _disease(rng, own, hu)
     branches, origins = _branches(rng, aorta, windpipe, variant, hu * rng.uniform(0.85, 1))
     image = plain.array.astype(np.float32)
