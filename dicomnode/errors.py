@@ -11,3 +11,7 @@ class UsageError(Exception):
 
 class Missing(UsageError):
     """What was asked for by its number or name does not exist."""
+
+
+class Unsound(UsageError, ValueError):
+    """A pipeline has made something that no result may hold. The message has no patient data."""

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dicomnode.errors import UsageError
 from dicomnode.imaging.writer import write_series, write_xray
 from dicomnode.results.store import read_findings, write_findings
-from dicomnode.sdk import Finding, Pipeline
+from dicomnode.sdk import Array, Finding, Grid, Pipeline, Triple, Volume
 from dicomnode.worker.discovery import declare, load_pipeline, with_models
 from dicomnode.worker.job import Job, Revision, read_result
 from dicomnode.worker.requests import jobs_for
 from dicomnode.worker.runner import run_job
 
-__all__ = ["Outcome", "run_pipeline", "write_series", "write_xray"]
+__all__ = ["Outcome", "axial_volume", "run_pipeline", "write_series", "write_xray"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Outcome:
     """`result.json`."""
     findings: list[Finding]
     """As `run` returned them, with their masks. Empty if the job was refused."""
+
+
+def axial_volume(array: Array, spacing_mm: Triple) -> Volume:
+    """A scan for `write_series`, with its first voxel at the origin of LPS.
+
+    Both are in the order (slice, row, column): feet to head, front to back, right to left.
+    """
+    return Volume(array, Grid.regular(array.shape, (0, 0, 0), np.diag(spacing_mm[::-1])[::-1]))
 
 
 def run_pipeline(
@@ -57,7 +67,7 @@ def run_pipeline(
         folder = run_job(Path(scratch, "job"), pipeline=analysis)
         result = read_result(folder)
         if out:
-            shutil.copytree(folder, out)
+            shutil.copytree(folder, out, dirs_exist_ok=out.is_dir() and not any(out.iterdir()))
         return Outcome(
             result, read_findings(folder / "findings")[0] if result["status"] == "ok" else []
         )

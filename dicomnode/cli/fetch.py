@@ -53,6 +53,9 @@ def fetch(
         str | None, typer.Option(help="By default, those of the routes that match.")
     ] = None,
     option: Annotated[Several, typer.Option(help="An option of --pipeline, as name=value.")] = None,
+    model: Annotated[
+        Several, typer.Option(help="A model folder for --pipeline, as DIR or NAME=DIR.")
+    ] = None,
     out: Annotated[
         Path, typer.Option(help="A folder for the results. With the same one, a fetch carries on.")
     ] = Path("fetched"),
@@ -88,7 +91,7 @@ def fetch(
         "StudyInstanceUID": study,
     }  # fmt: skip
     wishes = _wishes({key: some for key, some in keys.items() if some}, csv, days)
-    router = None if dry_run else _router(settings, config, pipeline, option, receivers)
+    router = None if dry_run else _router(settings, config, pipeline, option, model, receivers)
     if router and not (router.pipelines or keep_images):
         raise UsageError(f"{config} has no routes. Name a --pipeline, or use --keep-images.")
     archive = archive_of(Entity(settings.node.ae_title, settings.tls), settings.peers[name])
@@ -174,7 +177,12 @@ def _wishes(
 
 
 def _router(
-    config: Config, file: Path, pipeline: str | None, options: Several, receivers: list[str]
+    config: Config,
+    file: Path,
+    pipeline: str | None,
+    options: Several,
+    models: Several,
+    receivers: list[str],
 ) -> Router:
     from dicomnode.config import Route
     from dicomnode.worker.discovery import options_in
@@ -182,11 +190,15 @@ def _router(
     from dicomnode.workflow.routing import Router
 
     if pipeline is not None:
-        settings = options_in(options or [])
-        return Router([Route(pipeline=pipeline, options=settings, refusal_picture=False)], None)
-    if options:
-        raise UsageError("--option needs --pipeline.")
-    return Router(research_routes(config, receivers), file)
+        analysis = {"options": options_in(options or []), "models": models or ()}
+        route = Route.model_validate({"pipeline": pipeline, **analysis, "refusal_picture": False})
+        router = Router([route], None)
+    elif options or models:
+        raise UsageError(f"{'--option' if options else '--model'} needs --pipeline.")
+    else:
+        router = Router(research_routes(config, receivers), file)
+    router.prove_site_models()
+    return router
 
 
 def _count(found: Found) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def route(
     from dicomnode.workflow.routing import Router
 
     settings = load_config(config)
-    router = Router(settings.routes, config)
+    router = Router(settings.routes, config, carries_on=True)
     with tempfile.TemporaryDirectory(prefix="dicomnode-") as scratch:
         found = find(paths, Path(scratch), watched)
     for image in found.images:

@@ -68,7 +68,8 @@ def run(
     if key and not pseudonymise:
         raise UsageError("--key needs --pseudonymise.")
     options, settings = options_in(option or []), _workers(config, workers)
-    declared = with_models(declare(pipeline, load_pipeline(pipeline)), model or [])
+    declared = declare(pipeline, load_pipeline(pipeline, with_care=True))
+    declared = with_models(declared, model or [])
     pseudonyms = pseudonyms_for(key or DEFAULT_KEY, out) if pseudonymise else None
     request = Request(paths, declared, options, pseudonyms)
     is_cohort = is_begun(out, request.fingerprint)

@@ -16,6 +16,7 @@ from dicomnode.config.values import (
     Conditions,
     Count,
     Host,
+    ModelFolder,
     Name,
     Place,
     Port,
@@ -72,6 +73,7 @@ class Route(Output):
     match: Conditions = {}
     send_to: tuple[Name, ...] = ()
     options: Annotated[dict[str, Any], BeforeValidator(by_lower_case_key)] = {}
+    models: tuple[ModelFolder, ...] = ()
     inputs: Annotated[dict[str, Conditions], BeforeValidator(by_lower_case_key)] = {}
     wait_for: tuple[Name, ...] | None = None
     review: bool = False

@@ -69,6 +69,19 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", os.path.expanduser(path))
 
 
+def named_folder(given: str | Path, beside: Path | str = "") -> tuple[str | None, Path]:
+    """A model folder, written as `DIR` or `NAME=DIR`."""
+    name, equals, path = str(given).partition("=")
+    if not (equals and isinstance(given, str) and re.fullmatch(r"\s*[\w-]+\s*", name)):
+        name, path = "", str(given)
+    return name.strip() or None, Path(beside, os.path.expanduser(path.strip())).absolute()
+
+
+def _model_folder(given: str, info: ValidationInfo) -> str:
+    name, folder = named_folder(given, info.context or "")
+    return f"{name}={folder}" if name else str(folder)
+
+
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Name = Annotated[str, BeforeValidator(_folded)]
 Host = Annotated[str, AfterValidator(_host)]
@@ -78,6 +91,7 @@ Timeout = Annotated[Seconds, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Place = Annotated[Path, AfterValidator(_beside_the_file)]
+ModelFolder = Annotated[str, AfterValidator(_model_folder)]
 Conditions = Annotated[dict[str, Any], AfterValidator(_rule)]
 CharacterSet = Annotated[str, AfterValidator(_character_set)]
 Method = Annotated[Literal["get", "move"], BeforeValidator(_folded)]

@@ -10,7 +10,7 @@ from dicomnode.sdk.findings import Finding, Kind, Report
 from dicomnode.sdk.pipeline import Evidence
 
 _EVIDENCE = {
-    "real": "real scans with public labels",
+    "real": "real, labelled scans",
     "simulated": "simulation on real anatomy",
     "phantom": "phantoms",
 }

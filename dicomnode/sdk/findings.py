@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dicomnode.errors import Unsound
 from dicomnode.sdk import codes
 from dicomnode.sdk.codes import Code
 from dicomnode.sdk.grid import Array, Triple
@@ -57,8 +58,8 @@ class Measurement:
     """The fewest to print. Millimetres and HU are otherwise printed whole."""
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.value):
-            raise ValueError(f"{self.key} is {self.value}. Leave out what can't be measured.")
+        if self.value is None or not math.isfinite(self.value):
+            raise Unsound(f"{self.key} is {self.value}. Leave out what can't be measured.")
         # Rounded once, so that every output holds the same number.
         object.__setattr__(self, "value", float(f"{self.value:.5g}"))
 
@@ -117,6 +118,8 @@ class Finding:
     pixel being (0, 0). On that frame, the SR marks each finding that is a point."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.mask, Mask | None):
+            raise Unsound("A finding's mask must be a Mask. Use Mask.from_array(array, scan.grid).")
         object.__setattr__(self, "label", self.label or self.kind.code.meaning)
         if self.point_lps is None and self.mask:
             object.__setattr__(self, "point_lps", self.mask.centroid_lps)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dicomnode.errors import Unsound
 from dicomnode.sdk.grid import Array, Box, Grid, Triple, triple
 
 
@@ -81,7 +82,7 @@ class Mask:
         array = np.asarray(array, bool)
         expected = grid.shape if box is None else tuple(part.stop - part.start for part in box)
         if array.shape != expected:
-            raise ValueError(f"An array of shape {array.shape} does not cover {expected} voxels.")
+            raise Unsound(f"A mask of shape {array.shape} does not cover a grid of {expected}.")
         plane = np.asarray(array.any(axis=0))
         used = [np.flatnonzero(a) for a in (array.any(axis=(1, 2)), plane.any(1), plane.any(0))]
         if not used[0].size:

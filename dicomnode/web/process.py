@@ -11,12 +11,12 @@ from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from dicomnode.children import end_with_parent
 from dicomnode.config import Config, Web
 from dicomnode.errors import UsageError
 from dicomnode.logs import start_node_log
 from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.quiet import silence_libraries
-from dicomnode.worker.children import end_with_parent
 from dicomnode.workflow.accounts import first_link
 from dicomnode.workflow.ledger import Ledger
 

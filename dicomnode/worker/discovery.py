@@ -1,17 +1,21 @@
 """Finds pipelines by entry point, and describes them as plain data."""
 
+import inspect
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from dicomnode.children import Lost, each_apart
+from dicomnode.config.values import named_folder
 from dicomnode.errors import UsageError
+from dicomnode.plugins import Broken, cannot_import, entry_point, load, load_with_care
 from dicomnode.rules import Rule
+from dicomnode.sdk.findings import Kind
 from dicomnode.sdk.pipeline import Evidence, Input, Option, Pipeline, Together
-from dicomnode.worker.children import apart
-from dicomnode.worker.models import Label, label_of, load_model, named_folder, stand_in
+from dicomnode.worker.models import Label, label_of, load_model, stand_in
 
 _GROUP = "dicomnode.pipelines"
 _WEAKEST_FIRST: tuple[Evidence, ...] = ("phantom", "simulated", "real")
@@ -112,50 +116,56 @@ def options_in(texts: Iterable[str]) -> dict[str, Any]:
 
 def installed_pipelines() -> list[str]:
     """Their names. None is imported."""
-    return sorted(entry_points(group=_GROUP).names)
+    return sorted({name.lower() for name in entry_points(group=_GROUP).names})
 
 
-def load_pipeline(name: str) -> type[Pipeline]:
-    """Import an installed pipeline."""
-    installed = entry_points(group=_GROUP)
-    if name not in installed.names:
-        raise UsageError(
-            f"No pipeline is called {name!r}. Use one of: {', '.join(sorted(installed.names))}."
-        )
-    try:
-        pipeline = installed[name].load()
-    except Exception as error:  # a site's own code may raise anything as it is imported
-        raise UsageError(
-            f"The pipeline {name!r} can't be imported: {error!r}. Reinstall it."
-        ) from error
-    if not (
-        isinstance(pipeline, type)
-        and issubclass(pipeline, Pipeline)
-        and getattr(pipeline, "inputs", None)
-    ):
-        raise UsageError(f"The entry point {name!r} must name a Pipeline subclass that has inputs.")
+def load_pipeline(name: str, with_care: bool = False) -> type[Pipeline]:
+    """Import an installed pipeline. `with_care` is for a process that no other watches."""
+    if not (point := entry_point(_GROUP, name)):
+        known = ", ".join(installed_pipelines())
+        raise UsageError(f"No pipeline is called {name!r}. Use one of: {known}.")
+    pipeline = (load_with_care if with_care else load)(point, f"The pipeline {name!r}")
+    if not (isinstance(pipeline, type) and issubclass(pipeline, Pipeline)):
+        raise Broken(f"The entry point of the pipeline {name!r} must name a subclass of Pipeline.")
     return pipeline
 
 
 def declare(name: str, pipeline: type[Pipeline]) -> Declaration:
     """A pipeline's declarations, checked."""
+    try:
+        _check_declared(pipeline)
+        labels = {model: label_of(folder) for model, folder in pipeline.model_folders().items()}
+    except UsageError as error:
+        raise Broken(f"The pipeline {name!r} can't be used. {str(error).rstrip('.')}.") from None
+    inputs, options = dict(pipeline.inputs), dict(pipeline.options)
+    return Declaration(
+        name, pipeline.version, inputs, options, labels, pipeline.evidence, pipeline.together
+    )
+
+
+def _check_declared(pipeline: type[Pipeline]) -> None:
+    inputs = getattr(pipeline, "inputs", None)
+    demands = {
+        "a method `run`": not inspect.isabstract(pipeline),
+        "`inputs`, with an Input for each name": inputs and _is_table(inputs, Input),
+        "an Option for each name in `options`": _is_table(pipeline.options, Option),
+        "a list of Kind as `kinds`": all(isinstance(kind, Kind) for kind in pipeline.kinds),
+        'text as its `version`, such as "1.0"': isinstance(pipeline.version, str),
+        f"one of {', '.join(_WEAKEST_FIRST)} as `evidence`": pipeline.evidence in _WEAKEST_FIRST,
+    }
+    if unmet := [demand for demand, is_met in demands.items() if not is_met]:
+        raise UsageError(f"Give it {unmet[0]}")
     for wanted in pipeline.inputs.values():
         for matches in ([wanted.match], wanted.names, *wanted.refuse.values(), *wanted.prefer):
             for match in matches:
                 Rule.parse(match)
     priors = [n for n, wanted in enumerate(pipeline.inputs.values()) if wanted.prior_days]
     if priors and (len(priors) > 1 or priors[0] == 0 or pipeline.together):
-        raise UsageError(
-            f"{name!r} may have one input with prior_days: not its first, nor with `together`."
-        )
-    try:
-        labels = {model: label_of(folder) for model, folder in pipeline.model_folders().items()}
-    except UsageError as error:
-        raise UsageError(f"A model of {name!r} can't be read: {error} Reinstall it.") from None
-    inputs, options = dict(pipeline.inputs), dict(pipeline.options)
-    return Declaration(
-        name, pipeline.version, inputs, options, labels, pipeline.evidence, pipeline.together
-    )
+        raise UsageError("One input may have prior_days: not its first, nor with `together`")
+
+
+def _is_table(table: Any, kind: type) -> bool:
+    return isinstance(table, Mapping) and all(isinstance(one, kind) for one in table.values())
 
 
 def with_models(declared: Declaration, given: Iterable[str | Path]) -> Declaration:
@@ -166,24 +176,31 @@ def with_models(declared: Declaration, given: Iterable[str | Path]) -> Declarati
     return declared
 
 
-def load_models(pipeline: str) -> list[str]:
-    """The names of its models, or a `UsageError`. This imports torch: call it in a child."""
-    folders = load_pipeline(pipeline).model_folders()
-    for folder in folders.values():
-        load_model(folder)
-    return list(folders)
-
-
 def declare_apart(names: Iterable[str]) -> dict[str, Declaration | UsageError]:
     """Declarations from a child process, so the caller imports neither torch nor a pipeline."""
-    return apart(_declare_all, sorted(set(names)))
+    names = sorted(set(names))
+    return {
+        name: cannot_import(f"The pipeline {name!r}", one.how) if isinstance(one, Lost) else one
+        for name, one in zip(names, each_apart(_declare, names), strict=True)
+    }
 
 
-def _declare_all(names: list[str]) -> dict[str, Declaration | UsageError]:
-    found: dict[str, Declaration | UsageError] = {}
-    for name in names:
-        try:
-            found[name] = declare(name, load_pipeline(name))
-        except UsageError as error:
-            found[name] = error
-    return found
+def _declare(name: str) -> Declaration:
+    return declare(name, load_pipeline(name))
+
+
+def faults_in_models(pipelines: Sequence[Declaration]) -> list[UsageError | None]:
+    """For each, why its models do not load. They are loaded in a child."""
+    answers = each_apart(_load_models, pipelines)
+    return [
+        UsageError(f"Loading the models of {pipeline.name!r} {answer.how}.")
+        if isinstance(answer, Lost)
+        else answer
+        for pipeline, answer in zip(pipelines, answers, strict=True)
+    ]
+
+
+def _load_models(declared: Declaration) -> None:
+    shipped = load_pipeline(declared.name).model_folders()
+    for folder in {**shipped, **declared.site_models}.values():
+        load_model(folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -98,6 +98,11 @@ class Job(BaseModel):
         remarks = {"warnings", "predecessor", "revision", "prior", "disguise", "site_models"}
         settings = self.model_dump(exclude={"inputs", *remarks})
         return digest([settings, frames, self.prior.content if self.prior else ""])
+
+    def with_versions(self, version: str, models: Mapping[str, str]) -> Job:
+        """The same work for another release of the pipeline. A site's models are no part of one."""
+        own = {name: self.models[name] for name in self.site_models}
+        return self.model_copy(update={"version": version, "models": {**models, **own}})
 
     def frames_of(self, name: str) -> list[tuple[str, tuple[int, ...]]]:
         """Those of one input, by their instances' UIDs."""

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import psutil
 
+from dicomnode.children import end_with_parent, ending_of
 from dicomnode.errors import UsageError
 from dicomnode.logs import start_node_log, trace_of
 from dicomnode.quiet import silence_libraries
-from dicomnode.worker.children import end_with_parent
 from dicomnode.worker.interface import Cancelled, Failure, Flag
+from dicomnode.worker.job import Job
 
 _POLL_SECONDS = 0.1
 _WARM_UP_SECONDS = 300
@@ -49,16 +50,28 @@ class LocalWorker:
         """Wait for the job in a folder. Raises `Cancelled` once either flag has taken effect."""
         if not self._process.is_alive():
             self._restart()
+        self._has_begun = False
         try:
             self._pipe.send(folder)
-            return self._answer(cancel, stopping)
+            reason = self._answer(cancel, stopping)
         except (EOFError, OSError, psutil.NoSuchProcess):
             if stopping.is_set():
                 raise Cancelled from None
-            self._restart()
-            return Failure("The worker process died. Check the machine's memory.")
+            self._process.join(1)
+            ending = ending_of(self._process.exitcode)
+            reason = f"its process died ({ending}). Check the pipeline, and the machine's memory."
+        if not isinstance(reason, str):
+            return reason
+        # One pipeline that no longer imports must not cost the jobs of the others.
+        was_warming_up = bool(self._pipelines) and not self._has_begun
+        self._pipelines = () if was_warming_up else self._pipelines
+        self._restart()
+        if was_warming_up:
+            return self.run(folder, cancel, stopping)
+        return Failure(f"The pipeline {Job.read(folder).pipeline!r} gave no result: {reason}")
 
-    def _answer(self, cancel: Flag, stopping: Flag) -> Failure | None:
+    def _answer(self, cancel: Flag, stopping: Flag) -> Failure | str | None:
+        """Text says which limit was passed."""
         deadline, told = time.monotonic() + _WARM_UP_SECONDS, False
         while True:
             if self._pipe.poll(_POLL_SECONDS):
@@ -67,21 +80,20 @@ class LocalWorker:
                     raise answer
                 if not isinstance(answer, str):
                     return answer
-                deadline = time.monotonic() + self._timeout_seconds
+                deadline, self._has_begun = time.monotonic() + self._timeout_seconds, True
             if stopping.is_set():
                 raise Cancelled
             if cancel.is_set() and not told:
                 self._pipe.send(_CANCEL)
                 told = True
             if reason := self._past_limit(deadline):
-                self._restart()
-                return Failure(reason)
+                return reason
 
     def _past_limit(self, deadline: float) -> str | None:
         if time.monotonic() > deadline:
-            return f"The job took more than {self._timeout_seconds:g} s (workers.timeout_seconds)."
+            return f"it took more than {self._timeout_seconds:g} s (workers.timeout_seconds)."
         if psutil.Process(self._process.pid).memory_info().rss > self._memory_gb * 2**30:
-            return f"The job took more than {self._memory_gb:g} GB of memory (workers.memory_gb)."
+            return f"it took more than {self._memory_gb:g} GB of memory (workers.memory_gb)."
         return None
 
     def _restart(self) -> None:
@@ -114,7 +126,8 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
     from dicomnode.worker.runner import run_job
 
     for name in pipelines:
-        load_pipeline(name)
+        with contextlib.suppress(UsageError):  # its own jobs will say so
+            load_pipeline(name)
 
     def step(_: str) -> None:
         if pipe.poll():
@@ -138,6 +151,6 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
         except Exception as error:  # the process boundary
             with contextlib.suppress(OSError):  # the fault may be a full disk
                 (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
-            reason = f"The pipeline raised {type(error).__name__}. See the job's error.txt."
-            pipe.send(Failure(reason, trace_of(error)))
+            raised = f"The pipeline {Job.read(folder).pipeline!r} raised {type(error).__name__}."
+            pipe.send(Failure(f"{raised} See the job's error.txt.", trace_of(error)))
         forget_values()

@@ -38,22 +38,21 @@ def label_of(folder: Path) -> Label:
         raise UsageError(f"{folder / FILES[0]} is damaged: {why}.") from None
 
 
-def named_folder(given: str | Path, beside: Path = Path()) -> tuple[str | None, Path]:
-    """`DIR` or `NAME=DIR`."""
-    name, equals, path = str(given).partition("=")
-    if not (equals and isinstance(given, str) and name.strip().isidentifier()):
-        return None, (beside / os.path.expanduser(given)).absolute()
-    return name.strip().lower(), (beside / os.path.expanduser(path)).absolute()
-
-
-def stand_in(name: str | None, folder: Path, shipped: Mapping[str, Label]) -> tuple[str, Label]:
-    """The model whose place a site's folder takes, and its label with a hash in the version."""
+def site_label(folder: Path) -> Label:
+    """That of a site's folder, whose version ends in a hash of what the folder holds just now."""
     if os.path.exists(folder / _CHECKPOINT):  # noqa: PTH110, Path.exists raises if it may not look
         raise UsageError(
             f"{folder} is unfinished: {_CHECKPOINT} is still in it. Run the same `dicomnode train` "
             "again to finish it."
         )
-    label, known = label_of(folder), f"The pipeline's models: {', '.join(shipped) or 'none'}."
+    label = label_of(folder)
+    return label.model_copy(update={"version": f"{label.version}+{_hash(folder)[:12]}"})
+
+
+def stand_in(name: str | None, folder: Path, shipped: Mapping[str, Label]) -> tuple[str, Label]:
+    """The model whose place a site's folder takes, and the folder's label."""
+    label, known = site_label(folder), f"The pipeline's models: {', '.join(shipped) or 'none'}."
+    name = name and next((one for one in shipped if one.lower() == name.lower()), name)
     if name and label.name and name != label.name:
         raise UsageError(f"{folder} holds the model {label.name!r}, not {name!r}.")
     if not (name := name or label.name):
@@ -66,7 +65,7 @@ def stand_in(name: str | None, folder: Path, shipped: Mapping[str, Label]) -> tu
                 f"{folder} can't take the place of {name!r}: its {side} are {', '.join(has)}, "
                 f"not {', '.join(needed)}."
             )
-    return name, label.model_copy(update={"version": f"{label.version}+{_hash(folder)[:12]}"})
+    return name, label
 
 
 def load_model(folder: Path) -> Model:

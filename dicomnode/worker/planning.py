@@ -36,6 +36,8 @@ class Plan:
     """Its first input is an X-ray, to which no later image can add."""
     lacks: tuple[str, Input] | None = None
     """The prior, which `priors.with_prior` must add before the job runs."""
+    fault: str | None = None
+    """Why the route matches, but can make no job: its pipeline or a model can't be used."""
 
     @property
     def lineage(self) -> list[str]:
@@ -63,8 +65,7 @@ def plans(
     roles: Mapping[Stack, str] | None = None,
 ) -> list[Plan]:
     """One plan, or one for each acquisition or X-ray. `roles` names image sets, as headers do."""
-    rule = Rule.parse(route.match)
-    verdicts = {stack: f"{failure}." for stack in study if (failure := rule.failure(stack.get))}
+    verdicts = _unmatched(study, route)
     candidates = [stack for stack in study if stack not in verdicts]
     if not candidates:
         return [Plan(route, None, verdicts)]
@@ -74,6 +75,18 @@ def plans(
     if pipeline.prior:
         return _plans_with_prior(study, candidates, route, pipeline, verdicts)
     return _plans_ranked(study, candidates, route, pipeline, verdicts)
+
+
+def stalled(study: Sequence[Stack], route: Route, fault: str) -> Plan:
+    """The plan of a route that can't be used."""
+    unmatched = _unmatched(study, route)
+    verdicts = {stack: unmatched.get(stack, fault) for stack in study}
+    return Plan(route, None, verdicts, fault=fault if len(unmatched) < len(study) else None)
+
+
+def _unmatched(study: Sequence[Stack], route: Route) -> dict[Stack, str]:
+    rule = Rule.parse(route.match)
+    return {stack: f"{failure}." for stack in study if (failure := rule.failure(stack.get))}
 
 
 def _plans_with_prior(

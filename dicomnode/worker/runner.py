@@ -12,13 +12,14 @@ from dicomnode.imaging.stacks import Stack, is_projection, stack_of
 from dicomnode.results.folder import write_refusal, write_result
 from dicomnode.results.result import Result
 from dicomnode.results.store import read_findings, write_findings
-from dicomnode.sdk import Case, Grid, Pipeline, Report
+from dicomnode.sdk import Case, Pipeline, Report
 from dicomnode.worker.cases import Step, case_of, input_of
 from dicomnode.worker.discovery import load_pipeline
 from dicomnode.worker.disguise import disguised
 from dicomnode.worker.job import EARLIER_FINDINGS, FINDINGS, RESULT, Job, Prior
 from dicomnode.worker.kit import Kit
 from dicomnode.worker.revising import kept_findings, note_on
+from dicomnode.worker.soundness import blaming, check_report, sound_findings
 from dicomnode.worker.view import write_view
 
 _SCALES = {"rescale": "the header's rescaled units", "philips": "Philips' floating-point units"}
@@ -42,7 +43,8 @@ def run_job(
     try:
         if job.refusal:
             raise Refusal(" ".join([job.refusal, *_prior_notes(job.prior)]))
-        _analyse(folder, partial, job, kit, frames, result, step)
+        with blaming(job.pipeline):
+            _analyse(folder, partial, job, kit, frames, result, step)
     except Refusal as refusal:
         shutil.rmtree(partial)
         partial.mkdir()
@@ -79,18 +81,19 @@ def _analyse(
         case.warn("The images have been through lossy compression, which can change measurements.")
     volumes = [name for name in case.inputs if not takes_projections(input_of(pipeline, name))]
     scan = case.volume(volumes[0]) if volumes else None
+    grid, first = scan.grid if scan else None, next(iter(stacks.values()), None)
     analysis = pipeline()
     if job.revision:
         write_findings(out / FINDINGS, *kept_findings(folder / EARLIER_FINDINGS, job.revision))
     else:
-        write_findings(out / FINDINGS, analysis.run(case), case.warnings)
+        found = sound_findings(analysis.run(case), "run", grid, first)
+        write_findings(out / FINDINGS, found, case.warnings)
     step("drawing")
     # The second step sees only what was stored, so that it can be repeated without the first.
     findings, warnings = read_findings(out / FINDINGS)
     case = replace(case, warnings=warnings)
     report = analysis.report(case, findings)
-    grid = scan.grid if scan else None
-    _check_places(report, grid, next(iter(stacks.values()), None))
+    check_report(report, grid, first)
     dropped = job.revision.dropped if job.revision else ()
     notes = [*note_on(dropped, report.findings), *report.notes, *_prior_notes(job.prior)]
     report = replace(report, notes=[*notes, *_scale_notes(case, pipeline, stacks)])
@@ -109,18 +112,6 @@ def _analyse(
 
 def _stack(frames: list[Frame]) -> Stack:
     return Stack(tuple(frames)) if is_projection(frames[0]) else stack_of(frames)
-
-
-def _check_places(report: Report, grid: Grid | None, first: Stack | None) -> None:
-    """A pipeline's mistake must not put a finding where it was not found."""
-    grids = {f.label: f.mask.grid for f in report.findings if f.mask}
-    grids |= {name: one.volume.grid for name, one in report.maps.items()}
-    if strays := [name for name, own in grids.items() if not (grid and own.coincides_with(grid))]:
-        raise ValueError(f"{strays[0]!r} is not on the grid of the first input that is a volume.")
-    numbers = range(1, len(first.frames) + 1) if first and first.is_projection else ()
-    for finding in report.findings:
-        if (finding.frame is not None or finding.projection) and finding.frame not in numbers:
-            raise ValueError(f"{finding.label!r} names no frame of the X-ray. They count from 1.")
 
 
 def _prior_notes(prior: Prior | None) -> list[str]:

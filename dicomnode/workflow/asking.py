@@ -29,6 +29,7 @@ from dicomnode.workflow.labels import label_for
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.routing import Router
 from dicomnode.workflow.spool import study_folder
+from dicomnode.workflow.states import ROUTED_AGAIN
 from dicomnode.workflow.tables import APART, AuditRow, JobRow, LabelRow, StudyRow
 
 UPLOADS = "uploads"
@@ -50,12 +51,14 @@ def request_for(
     options: Mapping[str, Any] = {},
     send_to: Sequence[str] = (),
 ) -> Route:
-    """A route for one study, checked as those of the configuration are."""
+    """A checked route for one study. It has the models of the pipeline's first configured one."""
     for name in send_to:
         if fix := config.why_not_callable(name):
             raise UsageError(f"{fix}.")
     lowered = {name.strip().lower(): value for name, value in options.items()}
     route = Route(pipeline=pipeline, options=lowered, send_to=tuple(send_to), refusal_picture=False)
+    models = next((one.models for one in config.routes if one.pipeline == route.pipeline), ())
+    route = route.model_copy(update={"models": models})
     Router([route], None, known)
     return route
 
@@ -77,7 +80,8 @@ def run_on(ledger: Ledger, study_id: int, series_uid: str, route: Route, actor: 
                 raise UsageError(f"Job {job.id} is {route.pipeline} on this series already.")
         own = {"match": {"SeriesInstanceUID": series_uid}, "review": not study.origin}
         request = {**route.model_dump(mode="json"), **own}
-        if any({**one, "send_to": request["send_to"]} == request for one in study.requests):
+        aside = {key: request[key] for key in ("send_to", "models")}
+        if any(one | aside == request for one in study.requests):
             raise UsageError(f"{route.pipeline} has been asked for with these options already.")
         study.requests = [*study.requests, request]
         _wake(session, study, "run asked", actor, f"{route.pipeline} on {series_uid}")
@@ -90,7 +94,7 @@ def route_again(ledger: Ledger, study_id: int, actor: str) -> None:
         study = _stored(session, study_id)
         if study.origin:
             raise UsageError("An uploaded or fetched study is kept off the routes.")
-        _wake(session, study, "routed again", actor)
+        _wake(session, study, ROUTED_AGAIN, actor)
 
 
 def upload(

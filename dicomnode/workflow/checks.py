@@ -11,6 +11,7 @@ from pathlib import Path
 from pydicom import uid
 
 from dicomnode.config import Config, Peer, WebPeer
+from dicomnode.config.values import named_folder
 from dicomnode.errors import UsageError
 from dicomnode.imaging.samples import check_codecs
 from dicomnode.network.admission import addresses_of
@@ -24,8 +25,7 @@ from dicomnode.network.remotes import echo
 from dicomnode.network.sender import probe
 from dicomnode.network.tls import tls_context
 from dicomnode.network.web_server import web_context, web_socket
-from dicomnode.worker.children import apart
-from dicomnode.worker.discovery import load_models
+from dicomnode.worker.discovery import Declaration, declare_apart, faults_in_models
 from dicomnode.worker.pool import need_dask
 from dicomnode.workflow.disk import free_gb, has_room, is_in_use
 from dicomnode.workflow.reloading import check_peers
@@ -53,16 +53,17 @@ class Check:
 
 def run_checks(config: Config, file: Path) -> Iterator[Check]:
     """Every check, whatever the earlier ones found. Nothing is changed or stored."""
-    pipelines = dict.fromkeys(route.pipeline for route in config.routes)
+    found = declare_apart(route.pipeline for route in config.routes)
+    known = {name: one for name, one in found.items() if isinstance(one, Declaration)}
     checks: dict[str, Callable[[], str]] = {
-        "configuration": partial(_configuration, config, file),
+        "configuration": partial(_configuration, config, file, found),
         "data folder": partial(_data_folder, config),
         "port": partial(_port, config),
         **({"tls": partial(_tls, config)} if config.tls else {}),
         **({"console": partial(_console, config)} if config.web else {}),
-        **({"cluster": partial(_cluster, config, file)} if config.workers.scheduler else {}),
+        **({"cluster": partial(_cluster, config, known)} if config.workers.scheduler else {}),
         "codecs": lambda: f"{check_codecs()} transfer syntaxes decode.",
-        **{f"pipeline {name}": partial(_models, name) for name in pipelines},
+        **{f"pipeline {name}": partial(_models, config, name, found[name]) for name in found},
         **{f"peer {name}": partial(_peer, config, name, p) for name, p in config.peers.items()},
     }
     for subject, check in checks.items():
@@ -72,8 +73,8 @@ def run_checks(config: Config, file: Path) -> Iterator[Check]:
             yield Check(subject, False, str(error))
 
 
-def _configuration(config: Config, file: Path) -> str:
-    Router(config.routes, file)
+def _configuration(config: Config, file: Path, found: dict[str, Declaration | UsageError]) -> str:
+    Router(config.routes, file, found=found)
     check_peers(config, file)
     return f"Peers: {len(config.peers)}. Routes: {len(config.routes)}."
 
@@ -117,16 +118,24 @@ def _tls(config: Config) -> str:
     return f"The certificate and its key fit. Trusted certificates: {count}."
 
 
-def _cluster(config: Config, file: Path) -> str:
+def _cluster(config: Config, known: dict[str, Declaration]) -> str:
     need_dask()
     from dicomnode.worker.cluster.client import survey
 
-    return survey(config.workers, Router(config.routes, file).known.values())
+    return survey(config.workers, known.values())
 
 
-def _models(pipeline: str) -> str:
-    names = apart(load_models, pipeline)
-    return f"Its models load: {', '.join(names)}." if names else "It loads, and has no models."
+def _models(config: Config, name: str, found: Declaration | UsageError) -> str:
+    if isinstance(found, UsageError):
+        raise found
+    choices = dict.fromkeys(route.models for route in config.routes if route.pipeline == name)
+    uses = [found.using(map(named_folder, models)) for models in choices]
+    if not found.models:
+        return "It loads, and has no models."
+    if fault := next(filter(None, faults_in_models(uses)), None):
+        raise fault
+    models = dict.fromkeys(f"{n} {version}" for one in uses for n, version in one.models.items())
+    return f"Its models load: {', '.join(models)}."
 
 
 def _peer(config: Config, name: str, peer: Peer | WebPeer) -> str:

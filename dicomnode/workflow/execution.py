@@ -11,6 +11,7 @@ from collections.abc import Callable
 from sqlalchemy import bindparam, exists, select
 from sqlalchemy.orm import aliased
 
+from dicomnode.errors import UsageError
 from dicomnode.worker.interface import Cancelled, Worker
 from dicomnode.worker.job import RESULT, Job, read_result
 from dicomnode.workflow.disk import flush, free_gb
@@ -21,6 +22,7 @@ from dicomnode.workflow.pairing import ARRIVAL
 from dicomnode.workflow.prior_findings import add_prior_findings
 from dicomnode.workflow.states import audit, move
 from dicomnode.workflow.tables import JobRow, StudyRow
+from dicomnode.workflow.upgrading import adopt_site_models
 
 log = logging.getLogger(__name__)
 _FULL_GB = 0.001
@@ -80,10 +82,15 @@ class Executor:
             row = session.scalars(_NEXT, {"since": time.time() - _GIVE_WAY_SECONDS}).first()
             if row is None:
                 return None
+            job = Job.model_validate_json(row.description)
+            try:
+                adopt_site_models(row, job)
+            except UsageError as error:
+                move(row, "failed", str(error))
+                return None
             move(row, "running")
             self._cancel.clear()
             self._series_uids = row.series_uids
-            job = Job.model_validate_json(row.description)
             if job.prior:
                 add_prior_findings(session, job, self._ledger.data_dir)
                 row.description = job.model_dump_json()

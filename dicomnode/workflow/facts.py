@@ -8,6 +8,8 @@ from dicomnode.workflow.tables import FactRow
 
 CONFIGURATION = "configuration"
 """The `text` in force, `since` when, and the `problem` with the file if that differs."""
+PIPELINES = "pipelines"
+"""Why some are `broken`, and by pipeline the `versions` of it and its models that have run here."""
 
 
 def fact(session: Session, key: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from dicomnode.network.entity import Entity
 from dicomnode.network.listener import Listener, ports_of
 from dicomnode.network.remotes import archive_of
 from dicomnode.network.services import Services
+from dicomnode.worker.discovery import Declaration
 from dicomnode.worker.pool import open_workers
 from dicomnode.workflow.alerts import Alerter
 from dicomnode.workflow.bringing import Bringer
@@ -37,7 +38,7 @@ from dicomnode.workflow.scheduling import Planner, Timekeeper
 from dicomnode.workflow.seeking import Seeker
 from dicomnode.workflow.spool import Spool
 from dicomnode.workflow.timetable import Duties, Sweep, Timetable
-from dicomnode.workflow.upgrading import adopt_versions
+from dicomnode.workflow.upgrading import adopt_versions, follow_pipelines
 from dicomnode.workflow.watching import watches
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def running_node(file: Path) -> Iterator[Config]:
     config, stopping = parse_config(text := read_config(file), file), threading.Event()
     node = config.node
     with ExitStack() as parts:
-        router = Router(config.routes, file)
+        router = _router_for(config, file, {})
         check_peers(config, file)
         parts.enter_context(only_node_in(node.data_dir, file))
         ledger = Ledger(node.data_dir)
@@ -61,7 +62,7 @@ def running_node(file: Path) -> Iterator[Config]:
         with explained(node.data_dir):
             ledger.migrate()
             requeue_interrupted(ledger)
-            adopt_versions(ledger, router.known)
+            adopt_versions(ledger, router)
             running = _Node(config, ledger, executors, stopping)
             parts.callback(running.close)
             running.start(config, router, file, text)
@@ -69,6 +70,12 @@ def running_node(file: Path) -> Iterator[Config]:
         log.info("%s is listening on %s:%s.", node.ae_title, node.host, ports)
         yield config
     log.info("%s has stopped.", node.ae_title)
+
+
+def _router_for(config: Config, file: Path, known: dict[str, Declaration]) -> Router:
+    router = Router(config.routes, file, known, carries_on=True)
+    router.prove_site_models()
+    return router
 
 
 class _Node:
@@ -94,7 +101,7 @@ class _Node:
         """Begin the sweeps. `text` is what `config` was read from."""
 
         def reload(changed: Config) -> None:
-            self._follow(changed, Router(changed.routes, file, router.known))
+            self._follow(changed, _router_for(changed, file, router.known))
 
         self._reloader = Reloader(self._ledger, file, text, reload)
         self._follow(config, router)
@@ -125,6 +132,7 @@ class _Node:
             self._listener.reconfigure(config, self._services(config))
             self._entity.tls = config.tls
             flag_unknown_peers(self._ledger, config.destinations)
+            follow_pipelines(self._ledger, router)
             sweeps = {**self._job_sweeps(config, router), **self._deliveries(config)}
             self._timetable.follow(
                 {

@@ -12,7 +12,7 @@ from dicomnode.logs import timestamp
 from dicomnode.workflow.alerts import ALERTS
 from dicomnode.workflow.browsing import State
 from dicomnode.workflow.disk import has_room, is_in_use
-from dicomnode.workflow.facts import CONFIGURATION, fact
+from dicomnode.workflow.facts import CONFIGURATION, PIPELINES, fact
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.tables import OWED, AuditRow, JobRow, OutboxRow
 from dicomnode.workflow.watching import is_disk_low
@@ -46,6 +46,7 @@ def overview(config: Config, ledger: Ledger) -> dict[str, Any]:
                 "is_low": is_disk_low(config),
             },
             "configuration_problem": fact(session, CONFIGURATION).get("problem"),
+            "broken_pipelines": fact(session, PIPELINES).get("broken", []),
             "webhook_problem": fact(session, ALERTS).get("problem"),
         }
 

@@ -1,7 +1,7 @@
 """Brings a study's jobs into line with its plans."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,8 +15,9 @@ from dicomnode.worker.job import Job
 from dicomnode.worker.planning import Plan
 from dicomnode.workflow.holds import Contents, Hold
 from dicomnode.workflow.labels import label_for
-from dicomnode.workflow.states import audit, move, retire, revive
-from dicomnode.workflow.tables import UNDER_WAY, JobRow, StudyRow
+from dicomnode.workflow.states import ROUTED_AGAIN, audit, move, retire, revive
+from dicomnode.workflow.tables import UNDER_WAY, AuditRow, JobRow, StudyRow
+from dicomnode.workflow.upgrading import earlier_identities
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class _Wanted:
     essence: str
     """Empty, unless an earlier job's images have been deleted."""
     hold: Hold | None
+    identities: set[str]
+    """Those that the job has, and had with earlier versions."""
 
     @property
     def identity(self) -> str:
@@ -40,9 +43,15 @@ class _Wanted:
         )
 
     def is_met_by(self, row: JobRow) -> bool:
+        return row.identity == self.identity and self._has_its_images(row)
+
+    def was_met_by(self, row: JobRow) -> bool:
+        """Whether it is the same work but for an upgrade, which is no reason to do it again."""
+        return not self.hold and row.identity in self.identities and self._has_its_images(row)
+
+    def _has_its_images(self, row: JobRow) -> bool:
         content = self.essence if row.purged else self.content
-        is_same = (row.identity, row.content) == (self.identity, content)
-        return is_same and not (row.has_crashed or row.is_draft)
+        return row.content == content and not (row.has_crashed or row.is_draft)
 
     def follows(self, row: JobRow) -> bool:
         return not self.lineage.isdisjoint(row.lineage)
@@ -63,16 +72,10 @@ def reconcile(
     for plan in plans:
         if plan.job:
             same_work[plan.job.identity].append(plan)
-    wanted = [_wanted(same, contents, study, unclaimed) for same in same_work.values()]
-    unmet = []
-    for one in wanted:
-        if row := next(filter(one.is_met_by, unclaimed), None):
-            unclaimed.remove(row)
-            row.incomplete = any(plan.incomplete for plan in one.plans)
-            if row.state == "superseded":
-                revive(row)
-        else:
-            unmet.append(one)
+    wanted = [_wanted(session, same, contents, study, unclaimed) for same in same_work.values()]
+    unmet = _claim(wanted, unclaimed, _Wanted.is_met_by)
+    if unmet and not _is_routed_again(session, study):
+        unmet = _claim(unmet, unclaimed, _Wanted.was_met_by)
     if study.only_adds:  # no request is taken beside a draft, so these are its own
         unclaimed = [row for row in unclaimed if row.is_draft]
     targets = []
@@ -83,10 +86,7 @@ def reconcile(
         targets.append(draft or JobRow(state=""))
     for row in unclaimed:
         if _is_outdated(row, wanted):
-            is_needless = row.is_draft and not any(one.follows(row) for one in unmet)
-            why = "It is no longer needed." if is_needless else "The study's images have changed."
-            # A row without an identity only showed that a retrieve or the planning had failed.
-            retire(row, "superseded", why if row.identity else "It was tried again.")
+            retire(row, "superseded", _why_outdated(row, [o for o in unmet if o.follows(row)]))
     for one, row in zip(unmet, targets, strict=True):
         predecessor = _predecessor([earlier for earlier in rows if one.follows(earlier)])
         job = one.job.relative_to(data_dir).model_copy(update={"predecessor": predecessor})
@@ -100,8 +100,34 @@ def reconcile(
         move(row, *_first_state(one))
 
 
+def _claim(
+    wanted: Sequence[_Wanted], unclaimed: list[JobRow], meets: Callable[[_Wanted, JobRow], bool]
+) -> list[_Wanted]:
+    """Take from `unclaimed` the rows that meet some of these, and give the others."""
+    unmet = []
+    for one in wanted:
+        if row := next((row for row in unclaimed if meets(one, row)), None):
+            unclaimed.remove(row)
+            row.incomplete = any(plan.incomplete for plan in one.plans)
+            if row.state == "superseded":
+                revive(row)
+        else:
+            unmet.append(one)
+    return unmet
+
+
+def _is_routed_again(session: Session, study: StudyRow) -> bool:
+    """Whether it is planned because a person has asked for that, who gets today's versions."""
+    asked = select(AuditRow.id).filter_by(study_uid=study.uid, event=ROUTED_AGAIN)
+    return session.scalars(asked.where(AuditRow.at >= study.last_image_at)).first() is not None
+
+
 def _wanted(
-    plans: Sequence[Plan], contents: Contents, study: StudyRow, rows: Sequence[JobRow]
+    session: Session,
+    plans: Sequence[Plan],
+    contents: Contents,
+    study: StudyRow,
+    rows: Sequence[JobRow],
 ) -> _Wanted:
     job = plans[0].job
     assert job
@@ -110,11 +136,12 @@ def _wanted(
     related = [row for row in rows if lineage.intersection(row.lineage)]
     purged = [row for row in related if row.purged and row.state != "superseded"]
     essence = contents.essence(job.image_uids) if purged else ""
+    identities = {job.identity, *earlier_identities(session, job, related)}
 
     def is_in_doubt(row: JobRow) -> bool:
         """Without the images of an earlier result, one stray or changed slice would replace it."""
         here = sum(image.series_uid in row.series_uids for image in contents.images)
-        return here < row.image_count or (row.identity == job.identity and row.content != essence)
+        return here < row.image_count or (row.identity in identities and row.content != essence)
 
     unseen = {
         f"replace {row.id}": f"This would replace job {row.id}, whose images have been deleted "
@@ -124,7 +151,7 @@ def _wanted(
     concerned = {*series_uids, *(uid for row in related if row.sent for uid in row.series_uids)}
     hold = contents.hold(concerned, study.accepted, unseen)
     content = contents.fingerprint(job.image_uids)
-    return _Wanted(plans, job, lineage, series_uids, content, essence, hold)
+    return _Wanted(plans, job, lineage, series_uids, content, essence, hold, identities)
 
 
 def _is_outdated(row: JobRow, wanted: Sequence[_Wanted]) -> bool:
@@ -135,6 +162,18 @@ def _is_outdated(row: JobRow, wanted: Sequence[_Wanted]) -> bool:
         return True
     is_unsent = not row.sent and any(item.state == "pending" for item in row.outbox)
     return any(one.follows(row) and (is_unsent or not one.hold) for one in wanted)
+
+
+def _why_outdated(row: JobRow, successors: Sequence[_Wanted]) -> str:
+    if not row.identity:  # it only showed that a retrieve or the planning had failed
+        return "It was tried again."
+    if row.is_draft and not successors:
+        return "It is no longer needed."
+    if row.description and successors:
+        work, job = Job.model_validate_json(row.description), successors[0].job
+        if (work.version, work.models) != (job.version, job.models):
+            return "The study is analysed again, with another version of the pipeline or a model."
+    return "The study's images have changed."
 
 
 def _fill(row: JobRow, wanted: _Wanted, job: Job) -> None:

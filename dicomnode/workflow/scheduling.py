@@ -66,17 +66,20 @@ class Planner:
     def _plan(self, study: StudyRow) -> None:
         study_uid, last_image_at = study.uid, study.last_image_at
         contents, plans, verdicts, wait = Contents([], []), list[Plan](), [], None
+        faults: dict[str, str] = {}  # by pipeline, or for the whole study
         try:
             contents = contents_of(self._ledger, study_uid)
             stacks = stacks_of(contents.images)
-            unpaired, fault = self._router.requested(study, stacks)
+            unpaired = self._router.requested(study, stacks)
             plans, wait = self._with_priors(study, contents, stacks, unpaired)
             verdicts = self._router.verdicts(stacks, plans)
+            faults = {plan.route.pipeline: plan.fault for plan in plans if plan.fault}
         except Refusal as refusal:
-            fault = f"A file of this study in the spool {refusal}. Send the study again."
+            faults[""] = f"A file of this study in the spool {refusal}. Send the study again."
         except Exception as error:  # one study's headers must not stop the others
             log_fault("Planning", error)
-            fault = f"Planning raised {type(error).__name__}. Run `dicomnode route` on the study."
+            raised = type(error).__name__
+            faults[""] = f"Planning raised {raised}. Run `dicomnode route` on the study."
         with self._ledger.transaction() as session:
             study = session.get_one(StudyRow, study_uid)
             if study.last_image_at != last_image_at or not hold_on_to_priors(session, plans):
@@ -92,9 +95,9 @@ class Planner:
             news = {"planned": False, "last_image_at": last_image_at}
             session.execute(update(StudyRow).where(*twins).values(news))
             reconcile(session, study, plans, contents, self._ledger.data_dir)
-            if fault:
-                fail_study(session, study, fault)
-            elif not any(plan.taken for plan in plans):
+            for pipeline, fault in faults.items():
+                fail_study(session, study, fault, pipeline=pipeline)
+            if not (faults or any(plan.taken for plan in plans)):
                 log.info("No route takes a study that arrived. `dicomnode route` says why.")
 
     def _with_priors(

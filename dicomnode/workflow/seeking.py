@@ -93,7 +93,7 @@ class Seeker:
         stacks = stacks_of(contents.images)
         stored = Shelf(self._ledger).beside(study, contents, stacks)
         pairing = Pairing(study, contents, [], stored, ())
-        plans = self._router.requested(study, stacks)[0]
+        plans = self._router.requested(study, stacks)
         unpaired = [plan for plan in plans if pairing.paired(plan)[1] == SEARCH]
         retrieved: list[Offer] = []
         # The X-rays of one study would all ask the same.
@@ -112,7 +112,8 @@ class Seeker:
 
     def _ask(self, name: str, plan: Plan, known: Sequence[Offer]) -> list[Offer]:
         """What comes is kept apart, with one job of its own, whose findings serve later jobs."""
-        own = Route(pipeline=plan.route.pipeline, options=plan.route.options, refusal_picture=False)
+        analysis = plan.route.model_dump(include={"pipeline", "options", "models"})
+        own = Route(**analysis, refusal_picture=False)
         found = []
         with (
             closing(archive_of(self._entity, self._peers[name])) as archive,

@@ -14,6 +14,7 @@ from dicomnode.workflow.tables import OWED, AuditRow, JobRow, LabelRow, StudyRow
 
 log = logging.getLogger(__name__)
 NODE = "node"
+ROUTED_AGAIN = "routed again"
 FOR_REVIEW = "It waits for review."
 """How the reason of a held result begins, unless a peer has cast doubt on its images."""
 WAITING = (
@@ -52,15 +53,19 @@ def move(job: JobRow, state: str, reason: str | None = None, actor: str = NODE) 
 
 
 def fail_study(
-    session: Session, study: StudyRow, why: str, text_of: Callable[[str], str] | None = None
+    session: Session,
+    study: StudyRow,
+    why: str,
+    text_of: Callable[[str], str] | None = None,
+    pipeline: str = "",
 ) -> JobRow:
-    """Show, as a failed job without a pipeline, that a study could not be given any.
+    """Show, as a failed job, that a study could not be given any, or none of some pipeline.
 
     `text_of` tells whose it is, if none of it has come.
     """
     label = session.scalars(select(LabelRow).filter_by(study_uid=study.uid)).first()
     label = label or (label_for(session, study.uid, text_of) if text_of else None)
-    session.add(job := JobRow(study=study, label=label, state=""))
+    session.add(job := JobRow(study=study, label=label, pipeline=pipeline, state=""))
     session.flush()
     move(job, "failed", why)
     return job

@@ -43,6 +43,8 @@ def try_routes(
     base = {key: in_force[key] for key in ("peers", "tls") if key in in_force}
     if not (routes := parse_config(draft, _DRAFT, base).routes):
         raise UsageError("The draft has no route. Start each with [[routes]].")
+    # Models change no verdict, and a draft must not make the console read a path.
+    routes = tuple(route.model_copy(update={"models": ()}) for route in routes)
     router, studies = Router(routes, _DRAFT, known), []
     for label in labels:
         try:

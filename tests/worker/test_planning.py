@@ -5,6 +5,7 @@ import pytest
 from dicomnode.config import Route
 from dicomnode.sdk import Grid
 from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.worker.models import Label
 from dicomnode.worker.planning import by_study, plans
 from tests.support.scans import ids_of, lopsided, series, stacks
 
@@ -120,12 +121,14 @@ def test_identity_is_the_frames_options_and_versions(tmp_path):
         return one.job.identity
 
     first = identity(*paths)
+    model = Label(version="2", evidence="real", inputs=(), outputs=())
     others = {
         identity(*paths[:-1]),
         identity(*paths, above=1),
-        identity(*paths, declared=dataclasses.replace(declared, models={"m": "2"})),
+        identity(*paths, declared=dataclasses.replace(declared, version="2")),
+        identity(*paths, declared=dataclasses.replace(declared, labels={"m": model})),
     }
-    assert len(others | {first}) == 4
+    assert len(others | {first}) == 5
     assert identity((tmp_path / "a").rename(tmp_path / "b"), above=300) == first
 
 

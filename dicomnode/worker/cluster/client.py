@@ -16,7 +16,7 @@ from dicomnode.config.workers import Workers
 from dicomnode.errors import UsageError
 from dicomnode.logs import cause_of
 from dicomnode.worker.cluster.settings import ANSWER_SECONDS, CONNECT_SECONDS, GPU, prepare_dask
-from dicomnode.worker.cluster.tasks import stamp, stamp_of
+from dicomnode.worker.cluster.tasks import Stamp, stamp, stamp_of
 from dicomnode.worker.discovery import Declaration
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Link:
         self.workers: dict[str, bool] = {}
         """By address, whether each has a GPU."""
         self._scheduler_id: str | None = None
-        self._stamps: dict[tuple[str, str], str] = {}
+        self._stamps: dict[tuple[str, str], Stamp] = {}
         self._asking = threading.Lock()
 
     def look(self) -> None:
@@ -62,7 +62,7 @@ class Link:
         self._scheduler_id = seen["id"]
         self.workers = {name: GPU in one["resources"] for name, one in seen["workers"].items()}
 
-    def able(self, pipeline: str, wanted: str) -> list[str]:
+    def able(self, pipeline: str, wanted: Stamp) -> list[str]:
         """The workers that have a pipeline in just these versions, and a GPU if it needs one."""
         needs_gpu = pipeline in self._settings.gpu_pipelines
         names = [name for name, has_gpu in self.workers.items() if has_gpu or not needs_gpu]
@@ -70,7 +70,7 @@ class Link:
             if new := [name for name in names if (name, pipeline) not in self._stamps]:
                 answers = self.client.run(stamp_of, pipeline, workers=new, on_error="ignore")
                 self._stamps |= {(name, pipeline): one for name, one in answers.items()}
-        return [name for name in names if self._stamps.get((name, pipeline)) == wanted]
+        return [name for name in names if wanted <= self._stamps.get((name, pipeline), Stamp())]
 
     def close(self) -> None:
         """The scheduler then drops this client's tasks."""
@@ -84,7 +84,7 @@ def survey(settings: Workers, pipelines: Iterable[Declaration]) -> str:
     try:
         with closing(Link(settings)) as link:
             link.look()
-            counts = {p.name: len(link.able(p.name, stamp(p.version, p.models))) for p in pipelines}
+            counts = {p.name: len(link.able(p.name, stamp(p))) for p in pipelines}
     except LOST:
         raise UsageError(
             f"{settings.scheduler} does not answer. Check that the scheduler runs, and that each "

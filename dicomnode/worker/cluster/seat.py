@@ -59,7 +59,7 @@ class Seat:
             if (link := self._cluster.link) and link.workers:
                 patience_seconds -= _POLL_SECONDS
                 with suppress(*LOST):
-                    if able := link.able(job.pipeline, stamp(job.version, job.models)):
+                    if able := link.able(job.pipeline, stamp(job)):
                         return link, able
             time.sleep(_POLL_SECONDS)
         return None

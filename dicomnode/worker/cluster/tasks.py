@@ -5,39 +5,42 @@ import functools
 import multiprocessing
 import tempfile
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from distributed import Status, Worker, get_worker
 
 from dicomnode import __version__
-from dicomnode.hashing import digest
 from dicomnode.worker.cluster.parcels import pack, unpack
 from dicomnode.worker.discovery import Declaration, declare_apart
 from dicomnode.worker.interface import Cancelled, Failure
+from dicomnode.worker.job import Job
 from dicomnode.worker.local import LocalWorker
 
+Stamp = frozenset[str]
 leaving = threading.Event()
 """Set as this process stops."""
 _turn = threading.Lock()
 
 
-def stamp(version: str, models: Mapping[str, str]) -> str:
-    """Equal where dicomnode, a pipeline and its models all have the same versions."""
-    return digest([__version__, version, dict(models)])
+def stamp(work: Declaration | Job) -> Stamp:
+    """What a worker must have. A site's models travel with the job, and a revision runs none."""
+    is_revision = isinstance(work, Job) and work.revision
+    own = () if is_revision else work.models.keys() - work.site_models.keys()
+    models = (f"model {name} {work.models[name]}" for name in own)
+    return frozenset([f"dicomnode {__version__}", f"pipeline {work.version}", *models])
 
 
-async def stamp_of(pipeline: str) -> str:
+async def stamp_of(pipeline: str) -> Stamp:
     """That of a pipeline as it is installed here; empty if it is not."""
     multiprocessing.current_process().daemon = False  # or one under a nanny may have no child
     return await asyncio.to_thread(_installed_stamp, pipeline)
 
 
 @functools.cache
-def _installed_stamp(pipeline: str) -> str:
+def _installed_stamp(pipeline: str) -> Stamp:
     found = declare_apart([pipeline])[pipeline]
-    return stamp(found.version, found.models) if isinstance(found, Declaration) else ""
+    return stamp(found) if isinstance(found, Declaration) else Stamp()
 
 
 @functools.cache
