@@ -12,10 +12,10 @@ from dicomnode.cli import (
     fetch,
     inspect,
     jobs,
-    lab,
     linking,
     node,
     run,
+    train,
     upkeep,
     users,
 )
@@ -52,7 +52,7 @@ for _command in (
     upkeep.restore,
     cluster.scheduler,
     cluster.worker,
-    lab.train,
+    train.train,
     evaluate.evaluate,
 ):
     app.command()(_command)

@@ -1,24 +1,27 @@
 """The one training loop. A recipe says what to learn; nothing here knows an organ."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch.optim.swa_utils import update_bn
+from torch.utils.data import DataLoader
 
 from dicomnode.errors import UsageError
 from dicomnode.learning.architectures import BOUNDARY_HEAD, Network
-from dicomnode.learning.folder import Spec, write_folder
+from dicomnode.learning.folder import Spec, read_folder, write_folder
 from dicomnode.learning.inference import TrainedModel, best_device, fast_precision, place
 from dicomnode.learning.losses import USUAL, boundary_of, loss_of, pooled
 from dicomnode.learning.optimiser import Optimiser
+from dicomnode.learning.site import Site
 from dicomnode.sdk.grid import Array
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,12 @@ class Recipe:
     """The last part of the steps, in which each patch counts alike, however small its object."""
     validations: int = 8
     seed: int = 0
+    site_cases: Callable[[Site, TrainedModel], Cases] | None = None
+    """Loads a site's cases, for the model that is to be tuned. Without it, none can be."""
+    needs: tuple[str, ...] = ()
+    """The structures that each of a site's cases must have labelled."""
+    frozen: tuple[str, ...] = ()
+    """How the names of parameters start that fine-tuning leaves, since another model reads them."""
 
     @property
     def main_steps(self) -> int:
@@ -64,68 +73,123 @@ class Recipe:
         return self.steps - round(self.polish_share * self.steps)
 
 
+@dataclass(frozen=True)
+class Course:
+    """One run of the loop."""
+
+    recipe: Recipe
+    spec: Spec
+    cases: Callable[[], Cases]
+    card: Callable[[int, float, TrainedModel], str]
+    """From the step, its validation score and its model."""
+    start: Path | None = None
+    """A model folder whose weights are tuned. Its batch normalisation stays as it is."""
+    settings: str = ""
+    """What else a resumed run must share with the one that left the checkpoint."""
+
+
 def train(
     recipe: Recipe, preset: str, data: Path, out: Path, on_step: Callable[[int], None]
 ) -> float:
-    """Train into the model folder `out`, resuming its checkpoint; returns the validation score.
+    """Train from nothing into the model folder `out`; returns the validation score."""
+    spec = recipe.presets[preset]
+
+    def card(step: int, score: float, _: TrainedModel) -> str:
+        return (
+            f"{about(recipe.card)}\n\n## Training\n\n"
+            f"Version {spec.version}, evidence level `{spec.evidence}`, preset `{preset}`. "
+            f"These are the weights after {progress_of(recipe, step)}, "
+            f"with a validation score of {score:.3f}.\n"
+        )
+
+    return fit(Course(recipe, spec, partial(recipe.cases, data, spec), card), out, on_step)
+
+
+def about(card: Path) -> str:
+    """What a card says of a model's design, data and limits."""
+    return card.read_text(encoding="utf-8").partition("## Training\n")[0].strip()
+
+
+def progress_of(recipe: Recipe, step: int) -> str:
+    """For a card."""
+    return (
+        f"step {step} of {recipe.steps} ({recipe.batch_size} patches a step, "
+        f"seed {recipe.seed}, losses {', '.join(recipe.losses)})"
+    )
+
+
+def fit(course: Course, out: Path, on_step: Callable[[int], None]) -> float:
+    """Learn into the model folder `out`, resuming its checkpoint; returns the validation score.
 
     The last weights are kept: the rate falls to nothing, and a few validation scans rank
     checkpoints by luck. Each step seeds its own patches, so a resumed run equals an unbroken one.
     """
-    spec, device = recipe.presets[preset], best_device()
+    recipe, spec = course.recipe, course.spec
     if (out / "model.json").exists() and not (out / CHECKPOINT).exists():
         raise UsageError(f"{out} holds a finished model. Choose another folder with --out.")
-    cases = recipe.cases(data, spec)
-    torch.manual_seed(recipe.seed)
-    network = place(spec.network(), device)
+    network = place(_first_network(course), best_device())
     optimiser = Optimiser(network)
     reached = torch.zeros(2, dtype=torch.float64)  # the step, and the last validation score
     state = {**network.state_dict(), **optimiser.state, "reached": reached}
+    settings = {"settings": f"{progress_of(recipe, 0)} {course.settings}"}
+    _restore(out / CHECKPOINT, state, settings)
+    cases = course.cases()
     out.mkdir(parents=True, exist_ok=True)
-    _restore(out / CHECKPOINT, state)
     checks = {round(recipe.steps * (n + 1) / recipe.validations) for n in range(recipe.validations)}
-    settled = int(_SETTLED_SHARE * recipe.main_steps) + 1
+    settled = 0 if course.start else int(_SETTLED_SHARE * recipe.main_steps) + 1
     steps = range(int(reached[0]) + 1, recipe.steps + 1)
-    for step, batch in zip(steps, _made_ahead(network, recipe, cases, steps), strict=True):
+    for step, batch in zip(steps, _batches(recipe, cases, steps), strict=True):
         if step == settled:
             _settle(network, recipe, cases)
         loss = _learn(network.train(step < settled), recipe, batch, step)
         optimiser.step(step, recipe.learning_rate * _rate_share(step, recipe))
         reached[0] = step
         if step in checks:
-            score = cases.validate(TrainedModel(spec, network))
+            model = TrainedModel(spec, network)
+            reached[1] = score = cases.validate(model)
             log.info("step %d: loss %.3f, validation score %.4f", step, loss, score)
-            reached[1] = score
-            write_folder(out, spec, network, _card(recipe, spec, preset, step, score))
+            write_folder(out, spec, network, course.card(step, score, model))
         if step in checks or step == 1 or step % _CHECKPOINT_STEPS == 0:
-            partial = out / f"{CHECKPOINT}.partial"
-            save_file({name: value.cpu().contiguous() for name, value in state.items()}, partial)
-            partial.replace(out / CHECKPOINT)
+            _save(out / CHECKPOINT, state, settings)
         on_step(step)
     (out / CHECKPOINT).unlink()
     return float(reached[1])
 
 
-def _batch(network: Network, recipe: Recipe, cases: Cases, number: int) -> list[torch.Tensor]:
+def _first_network(course: Course) -> Network:
+    torch.manual_seed(course.recipe.seed)
+    if course.start is None:
+        return course.spec.network()
+    _, network = read_folder(course.start)
+    for name, parameter in network.named_parameters():
+        parameter.requires_grad_(not name.startswith(course.recipe.frozen))
+    return network
+
+
+def _batch(recipe: Recipe, cases: Cases, number: int) -> list[torch.Tensor]:
     """Inputs and targets."""
     rng = np.random.default_rng([recipe.seed, number])
     patches = [cases.sample(rng) for _ in range(recipe.batch_size)]
-    inputs, targets = (
-        torch.from_numpy(np.stack(arrays, dtype=np.float32)).to(next(network.parameters()).device)
+    return [
+        torch.from_numpy(np.stack(arrays, dtype=np.float32))
         for arrays in zip(*patches, strict=True)
+    ]
+
+
+def _batches(recipe: Recipe, cases: Cases, numbers: Any) -> Iterator[list[torch.Tensor]]:
+    """Batches by number, made ahead in other processes: to feed a GPU, on every core but one."""
+    device = best_device()
+    loader: Iterable[list[torch.Tensor]] = DataLoader(
+        numbers,
+        batch_size=None,
+        collate_fn=partial(_batch, recipe, cases),  # type: ignore[arg-type]
+        num_workers=max(len(os.sched_getaffinity(0)) - 1, 1) if device.type == "cuda" else 1,
+        multiprocessing_context="fork",
+        pin_memory=device.type == "cuda",
     )
-    return [inputs.to(memory_format=torch.channels_last_3d), targets]
-
-
-def _made_ahead(
-    network: Network, recipe: Recipe, cases: Cases, steps: range
-) -> Iterator[list[torch.Tensor]]:
-    """Each step's batch, made in a thread while the step before is learnt."""
-    with ThreadPoolExecutor(1) as beside:
-        coming = (beside.submit(_batch, network, recipe, cases, step) for step in steps)
-        for batch, _ in pairwise(chain(coming, [None])):
-            assert batch
-            yield batch.result()
+    for batch in loader:
+        inputs, targets = (one.to(device, non_blocking=True) for one in batch)
+        yield [inputs.to(memory_format=torch.channels_last_3d), targets]
 
 
 def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
@@ -136,7 +200,7 @@ def _settle(network: Network, recipe: Recipe, cases: Cases) -> None:
     """
     first = recipe.main_steps + 1
     numbers = range(first, first + min(_SETTLING_BATCHES, recipe.steps))
-    update_bn((_batch(network, recipe, cases, number) for number in numbers), network)
+    update_bn(_batches(recipe, cases, numbers), network)
 
 
 def _learn(network: Network, recipe: Recipe, batch: list[torch.Tensor], step: int) -> float:
@@ -169,23 +233,24 @@ def _rate_share(step: int, recipe: Recipe) -> float:
     return peak * min(step / 40, 1.0, (steps - step + 1) / (0.7 * steps))
 
 
-def _restore(path: Path, state: Mapping[str, torch.Tensor]) -> None:
+def _save(path: Path, state: Mapping[str, torch.Tensor], settings: dict[str, str]) -> None:
+    unfinished = path.with_suffix(".partial")
+    save_file({n: value.cpu().contiguous() for n, value in state.items()}, unfinished, settings)
+    unfinished.replace(path)
+
+
+def _restore(path: Path, state: Mapping[str, torch.Tensor], settings: dict[str, str]) -> None:
     if not path.exists():
         return
     saved = load_file(path)
+    with safe_open(path, "pt") as file:  # type: ignore[no-untyped-call]
+        is_same_run = file.metadata() in (settings, None)
     if {n: v.shape for n, v in saved.items()} != {n: v.shape for n, v in state.items()}:
         raise UsageError(f"{path} belongs to another network. Choose another folder with --out.")
+    if not is_same_run:
+        raise UsageError(
+            f"{path} is from a run with other cases or settings. "
+            "Repeat that command to resume it, or choose another folder with --out."
+        )
     for name, value in state.items():
         value.copy_(saved[name])
-
-
-def _card(recipe: Recipe, spec: Spec, preset: str, step: int, score: float) -> str:
-    about = recipe.card.read_text(encoding="utf-8").partition("## Training\n")[0].strip()
-    return (
-        f"{about}\n\n## Training\n\n"
-        f"Version {spec.version}, evidence level `{spec.evidence}`, preset `{preset}`. "
-        f"These are the weights after step {step} of {recipe.steps} "
-        f"({recipe.batch_size} patches a step, seed {recipe.seed}, "
-        f"losses {', '.join(recipe.losses)}), "
-        f"with a validation score of {score:.3f}.\n"
-    )

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from dicomnode.sdk import Array, Grid, Mask, Model, Volume
 from pipelines.anatomy.couinaud import Segments
+from pipelines.liver_pdff.maps import Maps
 
 SETS = ("water", "fat", "in_phase", "opposed_phase", "fat_fraction", "r2star")
 """The network's channels."""
@@ -55,13 +56,28 @@ class Outline:
         return Mask.from_array(liver.array & (side > 0), liver.grid, liver.box).largest()
 
 
-def outline(sets: Mapping[str, Volume], model: Model) -> Outline:
-    """Run the V-Net on some of the six sets, with the fat fraction in percent and R2* in 1/s."""
-    grid = model.grid_over(next(iter(sets.values())).grid)
+def channels_of(sets: Mapping[str, Volume], grid: Grid) -> dict[str, Array]:
+    """All six channels for some of the sets, with the fat fraction in percent and R2* in 1/s."""
     channels = dict.fromkeys(SETS, np.full(grid.shape, ABSENT, np.float32))
     for name, volume in sets.items():
         values = volume.on(grid, window=(0, 1.5 * _FULL_SCALE.get(name, np.inf)), outside=-1).array
         channels[name] = channel(name, values, values >= 0)
+    return channels
+
+
+def looks_at(maps: Maps) -> list[dict[str, Volume]]:
+    """The sets to outline. A swapped patch looks like body fat, so the first may leave it out."""
+    # A ratio of two images adds nothing to them, and the network has not learnt it.
+    sets = {
+        n: maps.volume(n) for n in maps.sets if (n, maps.source) != ("fat_fraction", "two_point")
+    }
+    return [some for some in (sets, unmoved_by_a_swap(sets)) if some]
+
+
+def outline(sets: Mapping[str, Volume], model: Model) -> Outline:
+    """Run the V-Net on some of the six sets."""
+    grid = model.grid_over(next(iter(sets.values())).grid)
+    channels = channels_of(sets, grid)
     logits = model.logits(list(channels.values()), grid)
     logit = logits["liver"].array
     unsure = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT)

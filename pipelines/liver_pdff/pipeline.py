@@ -21,7 +21,7 @@ from pipelines.liver_pdff.measurements import (
     SIGNAL_FAT,
     Quantity,
 )
-from pipelines.liver_pdff.outline import Outline, outline, unmoved_by_a_swap
+from pipelines.liver_pdff.outline import Outline, looks_at, outline
 from pipelines.liver_pdff.sampling import DIAMETER_MM, SEGMENTS, five_rois, nine_rois
 from pipelines.liver_pdff.sets import INPUTS, TOGETHER
 
@@ -33,6 +33,7 @@ class LiverPdff(Pipeline):
 
     inputs = INPUTS
     together = TOGETHER
+    kinds = (LIVER, ROI, SEGMENT_ROI)
     options = {
         "grade_1_percent": Option(6.4, low=1, high=50),
         "grade_2_percent": Option(17.4, low=1, high=50, above="grade_1_percent"),
@@ -109,12 +110,7 @@ class LiverPdff(Pipeline):
 def _sound_liver(case: Case, maps: Maps) -> tuple[Outline, Mask]:
     """The liver, unless its fat can't be trusted."""
     model = case.model("dixon_liver")
-    # A ratio of two images adds nothing to them, and the network has not learnt it.
-    sets = {
-        n: maps.volume(n) for n in maps.sets if (n, maps.source) != ("fat_fraction", "two_point")
-    }
-    # A swapped patch looks like body fat, so it may be missing from the first outline.
-    outlines = [outline(some, model) for some in (sets, unmoved_by_a_swap(sets)) if some]
+    outlines = [outline(sets, model) for sets in looks_at(maps)]
     livers = [found.liver_on(maps.grid) for found in outlines]
     sound = [pair for pair in zip(outlines, livers, strict=True) if gates.is_liver(*pair)]
     if not sound:

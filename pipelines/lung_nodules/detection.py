@@ -39,11 +39,16 @@ class Candidate:
         return float(special.expit(self.logit))
 
 
-def propose(chest: Chest, lungs: Lungs, model: Model) -> list[Candidate]:
-    """The U-Net's candidates, and masses too large for it, which the lung network sees whole."""
+def search_grid(chest: Chest, lungs: Lungs, model: Model) -> Grid:
+    """The U-Net's grid over the lungs."""
     bounds = chest.volume.grid.bounds_lps + np.array([[-_MARGIN_MM], [_MARGIN_MM]])
     within = np.clip(lungs.both.bounds_lps(_MARGIN_MM), *bounds)
-    grid = Grid.axial(within, model.grid_over(chest.volume.grid).spacing_mm)
+    return Grid.axial(within, model.grid_over(chest.volume.grid).spacing_mm)
+
+
+def propose(chest: Chest, lungs: Lungs, model: Model) -> list[Candidate]:
+    """The U-Net's candidates, and masses too large for it, which the lung network sees whole."""
+    grid = search_grid(chest, lungs, model)
     image = chest.read(grid)[not chest.is_ct]
     # What is false is seldom false in each mirror image.
     looks = (np.flip(model.logits([np.flip(image, a)], grid)["nodule"].array, a) for a in MIRRORS)

@@ -12,15 +12,20 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Labelled, Site
 from dicomnode.sdk import Array, Mask
 from pipelines.anatomy.couinaud import NUMERALS, grid_around, segments_of, shape_channels
-from pipelines.anatomy.lab.datasets import Scan, scans
+from pipelines.anatomy.lab.datasets import Scan, labelled
 
+SEGMENTS = tuple(f"segment_{n}" for n in range(1, len(NUMERALS) + 1))
 _PATCH = (40, 40, 48)
 
 
-def true_segments(scan: Scan) -> dict[str, Mask]:
-    """The labelled segments of a `liver_ct` case."""
+def true_segments(scan: Scan | Labelled) -> dict[str, Mask]:
+    """The labelled segments of a `liver_ct` case, or of a site's."""
+    if isinstance(scan, Labelled):
+        masks = scan.masks()
+        return {numeral: masks[name] for numeral, name in zip(NUMERALS, SEGMENTS, strict=True)}
     labels = read_nifti(scan.folder / "couinaud.nii.gz")
     return {
         n: Mask.from_array(labels.array == v, labels.grid) for v, n in enumerate(NUMERALS, start=1)
@@ -30,10 +35,10 @@ def true_segments(scan: Scan) -> dict[str, Mask]:
 class CouinaudCases:
     """Implements `Cases`."""
 
-    def __init__(self, data: Path, spec: Spec) -> None:
+    def __init__(self, data: Path | Site, spec: Spec) -> None:
         self._spec = spec
         self._shapes = []
-        for scan in scans(data, "train", "liver_ct"):
+        for scan in labelled(data, "train", "liver_ct"):
             liver = scan.masks()["liver"]
             grid = grid_around(liver)
             shares = np.stack(
@@ -41,7 +46,7 @@ class CouinaudCases:
             )
             self._shapes.append((liver.share_on(grid, outside=0), shares))
         self._validation = [
-            (s.masks()["liver"], true_segments(s)) for s in scans(data, "validation", "liver_ct")
+            (s.masks()["liver"], true_segments(s)) for s in labelled(data, "validation", "liver_ct")
         ]
 
     def sample(self, rng: Generator) -> tuple[Array, Array]:

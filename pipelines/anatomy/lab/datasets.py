@@ -1,6 +1,7 @@
 """A data folder: `COLLECTION/CASE/image.nii.gz` with labels beside it, and `splits.json`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from dicomnode.errors import UsageError
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.learning.lab import Split
+from dicomnode.learning.site import Labelled, Site
 from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
 
@@ -93,6 +95,13 @@ def scans(data: Path, split: Split, *collections: str) -> list[Scan]:
         if (scan.folder.name in _VALIDATION | _LUNG_VALIDATION | _LIMB_VALIDATION)
         == (split == "validation")
     ]
+
+
+def labelled(data: Path | Site, split: Split, *collections: str) -> Sequence[Scan | Labelled]:
+    """The cases of one split. A site's take the place of the collections'."""
+    if isinstance(data, Site):
+        return data.train if split == "train" else data.validation
+    return scans(data, split, *collections)
 
 
 def other_body_parts(data: Path) -> list[Scan]:

@@ -12,6 +12,7 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Labelled
 from dicomnode.sdk.grid import Array, Grid
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, Scan, other_body_parts, scans
 from pipelines.anatomy.lab.tumours import plant
@@ -32,7 +33,7 @@ class Prepared:
     liver_hu: float
 
 
-def prepare(scan: Scan, spec: Spec) -> Prepared:
+def prepare(scan: Scan | Labelled, spec: Spec) -> Prepared:
     """Resample a labelled scan."""
     source, masks = scan.image(), scan.masks()
     grid = Grid.axial(source.grid.bounds_lps, spec.spacing_mm)

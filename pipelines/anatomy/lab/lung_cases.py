@@ -1,5 +1,6 @@
 """Training patches for the lung network: CT and simulated MR, with masses pasted in."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,15 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Labelled
+from dicomnode.learning.site_cases import SiteCases, View
 from dicomnode.sdk import Array, Grid, Mask, Volume
+from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lab import chest_mr
 from pipelines.anatomy.lab.datasets import scans
 from pipelines.anatomy.lab.lung_rules import LEFT, RIGHT
 from pipelines.anatomy.lab.scenes import Host, Scene, Stamps, hosts
+from pipelines.anatomy.lungs import SIDES
 
 _PATCH = (48, 48, 64)
 _MASS_ML = 8
@@ -89,6 +94,16 @@ class LungCases:
                     truth = Mask.from_array(host.sides == side, host.grid)
                     scores.append(dice(logits[name].above(0, on=host.grid), truth))
         return float(np.mean(scores))
+
+
+def _site_views(case: Labelled, model: TrainedModel) -> list[View]:
+    chest, masks = Chest(case.image()), case.masks()
+    grid = model.grid_over(chest.volume.grid)
+    shares: dict[str, Array] = {side: masks[f"{side}_lung"].share_on(grid) for side in SIDES}
+    return [View(grid, chest.read(grid, air_beyond=True), shares)]
+
+
+lung_site_cases = partial(SiteCases, patch=_PATCH, views=_site_views)
 
 
 def _field_of_view(rng: Generator, inside: Array) -> Array:

@@ -11,8 +11,9 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Site
 from dicomnode.sdk import Array
-from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, scans
+from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, labelled
 from pipelines.anatomy.lab.liver_cases import prepare, vary
 from pipelines.anatomy.lab.tumours import plant
 from pipelines.anatomy.liver import LIVER_MODELS, prior_channel, refine, survey
@@ -23,11 +24,11 @@ _PATCH = (32, 56, 56)
 class OutlineCases:
     """Implements `Cases`. Patches lie on the liver's edge, or where the coarse network is wrong."""
 
-    def __init__(self, data: Path, spec: Spec) -> None:
+    def __init__(self, data: Path | Site, spec: Spec) -> None:
         self._spec = spec
         coarse = TrainedModel.load(LIVER_MODELS["liver_coarse"])
         self._cases = []
-        for scan in scans(data, "train", *LIVER_COLLECTIONS):
+        for scan in labelled(data, "train", *LIVER_COLLECTIONS):
             case = prepare(scan, spec)
             logit = survey(scan.image(), coarse).logits["liver"].on(case.grid).array
             edge = (case.liver > 0.1) & (case.liver < 0.9)
@@ -36,7 +37,7 @@ class OutlineCases:
             self._cases.append((case, logit.clip(-6, 6), places))
         self._validation = [
             (image := scan.image(), survey(image, coarse), scan.masks()["liver"])
-            for scan in scans(data, "validation", *LIVER_COLLECTIONS)
+            for scan in labelled(data, "validation", *LIVER_COLLECTIONS)
         ]
 
     def sample(self, rng: Generator) -> tuple[Array, Array]:

@@ -1,13 +1,16 @@
 """How the anatomy models are trained."""
 
+from functools import partial
+
 from dicomnode.learning.folder import Spec
+from dicomnode.learning.site_cases import SiteCases
 from dicomnode.learning.training import Recipe
 from pipelines.anatomy import MODELS, chest
 from pipelines.anatomy.couinaud import GRID_STEP_MM, NUMERALS
-from pipelines.anatomy.lab.couinaud_cases import CouinaudCases
+from pipelines.anatomy.lab.couinaud_cases import SEGMENTS, CouinaudCases
 from pipelines.anatomy.lab.datasets import LIVER_WINDOW_HU
 from pipelines.anatomy.lab.liver_cases import CoarseCases
-from pipelines.anatomy.lab.lung_cases import LungCases
+from pipelines.anatomy.lab.lung_cases import LungCases, lung_site_cases
 from pipelines.anatomy.lab.outline_cases import OutlineCases
 
 LIVER_COARSE = Recipe(
@@ -24,6 +27,8 @@ LIVER_COARSE = Recipe(
         )
     },
     cases=CoarseCases,
+    site_cases=partial(SiteCases, patch=CoarseCases.patch),
+    needs=("liver",),
     card=MODELS / "liver_coarse" / "card.md",
     steps=4500,
     batch_size=2,
@@ -45,6 +50,8 @@ LIVER = Recipe(
         )
     },
     cases=OutlineCases,
+    site_cases=lambda site, model: OutlineCases(site, model.spec),
+    needs=("liver",),
     card=MODELS / "liver" / "card.md",
     steps=4000,
     batch_size=4,
@@ -65,6 +72,8 @@ COUINAUD = Recipe(
         )
     },
     cases=CouinaudCases,
+    site_cases=lambda site, model: CouinaudCases(site, model.spec),
+    needs=("liver", *SEGMENTS),
     card=MODELS / "couinaud" / "card.md",
     steps=1200,
     batch_size=2,
@@ -86,6 +95,8 @@ LUNGS = Recipe(
         )
     },
     cases=LungCases,
+    site_cases=lung_site_cases,
+    needs=("right_lung", "left_lung"),
     card=MODELS / "lungs" / "card.md",
     steps=4000,
     batch_size=2,

@@ -12,9 +12,11 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Labelled, Site
+from dicomnode.learning.site_cases import check_both
 from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask
-from pipelines.anatomy.lab.datasets import Scan, scans
+from pipelines.anatomy.lab.datasets import Scan, labelled, scans
 from pipelines.anatomy.lab.tumours import Look, plant
 from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions.channels import lesion_channels
@@ -37,7 +39,7 @@ class _Case:
     lesion_points: list[Array]
 
 
-def _prepare(scan: Scan, spec: Spec) -> _Case:
+def _prepare(scan: Scan | Labelled, spec: Spec) -> _Case:
     source, masks = scan.image(), scan.masks()
     bounds = np.clip(masks["liver"].bounds_lps(25), *source.grid.bounds_lps)
     grid = Grid.axial(bounds, spec.spacing_mm)
@@ -66,16 +68,19 @@ def _prepare(scan: Scan, spec: Spec) -> _Case:
 class LesionCases:
     """Implements `Cases`."""
 
-    def __init__(self, data: Path, spec: Spec) -> None:
+    def __init__(self, data: Path | Site, spec: Spec) -> None:
         self._spec = spec
-        self._labelled = [_prepare(scan, spec) for scan in scans(data, "train", "liver_ct")]
-        self._all = self._labelled + [_prepare(s, spec) for s in scans(data, "train", "organs_ct")]
+        self._labelled = [_prepare(scan, spec) for scan in labelled(data, "train", "liver_ct")]
+        livers = scans(data, "train", "organs_ct") if isinstance(data, Path) else []
+        self._all = self._labelled + [_prepare(scan, spec) for scan in livers]
         self._with_tumours = [case for case in self._labelled if case.lesion_points]
+        held = (_prepare(scan, spec) for scan in labelled(data, "validation", "liver_ct"))
+        self._validation = [case for case in held if case.lesion_points]
+        check_both(self._with_tumours, self._validation, "a lesion")
         weights = np.array(
             [sum(len(p) ** 0.15 for p in c.lesion_points) for c in self._with_tumours]
         )
         self._weights = weights**0.5 / (weights**0.5).sum()
-        self._validation = [_prepare(scan, spec) for scan in scans(data, "validation", "liver_ct")]
 
     def sample(self, rng: Generator) -> tuple[Array, Array]:
         spec, draw = self._spec, rng.random()
@@ -144,9 +149,8 @@ class LesionCases:
     def validate(self, model: TrainedModel) -> float:
         scores = []
         for case in self._validation:
-            if case.lesion_points:
-                channels = lesion_channels(case.image, model.window, case.liver_hu)
-                logit = model.logits(channels, case.grid)["lesion"].array
-                found = Mask.from_array((logit > 0) & (case.liver > 0.5), case.grid)
-                scores.append(dice(found, Mask.from_array(case.lesions > 0.5, case.grid)))
+            channels = lesion_channels(case.image, model.window, case.liver_hu)
+            logit = model.logits(channels, case.grid)["lesion"].array
+            found = Mask.from_array((logit > 0) & (case.liver > 0.5), case.grid)
+            scores.append(dice(found, Mask.from_array(case.lesions > 0.5, case.grid)))
         return float(np.mean(scores))

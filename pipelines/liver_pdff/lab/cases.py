@@ -19,7 +19,7 @@ from pipelines.liver_pdff.lab.scanner import Scanner, image_set, swapped
 from pipelines.liver_pdff.lab.tissue import Patient, Tissue, field, tissue_of
 from pipelines.liver_pdff.outline import ABSENT, SETS, channel, outline
 
-_PATCH = (48, 64, 80)
+PATCH = (48, 64, 80)
 _ANY_CONTRAST = 0.1
 # Which sets a patch has, and how often. The empty one stands for a random choice.
 _CHOICES = {
@@ -56,14 +56,14 @@ class DixonCases:
         if (points := np.argwhere(source.liver > 0.5)).size:
             centre += (rng.choice(points) - centre) * (0.9, 0.4, 0.5)
         centre += rng.normal(0, (6, 3, 4))
-        warp = Warp(rng, grid.shape, self._spacing_mm, centre, _PATCH, zoom=0.17, bend_mm=12)
+        warp = Warp(rng, grid.shape, self._spacing_mm, centre, PATCH, zoom=0.17, bend_mm=12)
         body = source.warped(warp)
         inside = warp.inside
         if rng.random() < 0.5 and source.liver[-1].max() < 0.5:
             # The top slice is repeated, or the end of the scan would tell where the dome is.
             inside = np.logical_or.accumulate(inside)
         sets, seen = self._scan(rng, body), _coverage(rng, inside)
-        absent = np.full(_PATCH, ABSENT, np.float32)
+        absent = np.full(PATCH, ABSENT, np.float32)
         inputs = [channel(name, sets[name], seen) if name in sets else absent for name in SETS]
         left = np.where(body.liver > 0.2, body.left, IGNORE)
         return np.stack(inputs), np.where(seen, np.stack([body.liver, left]), np.float32(IGNORE))

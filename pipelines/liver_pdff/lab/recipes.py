@@ -6,6 +6,7 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.training import Recipe
 from pipelines.liver_pdff import network as network  # registers V-Net
 from pipelines.liver_pdff.lab.cases import DixonCases
+from pipelines.liver_pdff.lab.site_cases import dixon_cases
 from pipelines.liver_pdff.outline import SETS
 
 
@@ -31,6 +32,8 @@ DIXON_LIVER = Recipe(
         "paper": _spec(widths=[16, 32, 64, 128, 256], depths=[1, 2, 3, 3, 3], kernels=[5] * 5),
     },
     cases=DixonCases,
+    site_cases=dixon_cases,
+    needs=("liver",),
     card=Path(__file__).parents[1] / "models" / "dixon_liver" / "card.md",
     steps=8000,
     polish_share=0.25,

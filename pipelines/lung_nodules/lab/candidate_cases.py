@@ -17,12 +17,17 @@ from pipelines.lung_nodules.lab.sources import Sources, draw_size, patch_dice
 _VOXELS_SCORED = 120
 
 
+def patch_shape(spec: Spec) -> tuple[int, int, int]:
+    """For CT, or for MR."""
+    return (24, 40, 40) if spec.inputs == ("ct",) else (24, 48, 48)
+
+
 class CandidateCases:
     """Implements `Cases`, for CT or for MR."""
 
     def __init__(self, data: Path, spec: Spec) -> None:
         self._spacing_mm, self._is_ct = spec.spacing_mm, spec.inputs == ("ct",)
-        self._shape = (24, 40, 40) if self._is_ct else (24, 48, 48)
+        self._shape = patch_shape(spec)
         self._train, self._validation = Sources(data, "train"), Sources(data, "validation")
 
     def sample(self, rng: Generator) -> tuple[Array, Array]:
@@ -45,7 +50,7 @@ class CandidateCases:
             grid = turned_grid(centre, self._shape, self._spacing_mm, any_way(rng, 0.22))
             scene = host.scene(grid, self._spacing_mm, sources.contrast(rng, self._is_ct))
             self._fill(rng, scene, sources)
-        return scene.channels(rng)[not self._is_ct][None], _target(rng, scene.label)[None]
+        return scene.channels(rng)[not self._is_ct][None], target_of(rng, scene.label)[None]
 
     def _fill(self, rng: Generator, scene: Scene, sources: Sources) -> None:
         lung = scene.lung > 0.7
@@ -63,7 +68,7 @@ class CandidateCases:
                 )
 
 
-def _target(rng: Generator, label: Array) -> Array:
+def target_of(rng: Generator, label: Array) -> Array:
     """Nodules without their rims. A large one is scored at no more voxels than a middling one."""
     inside = label > 0.35
     unknown = (label < -0.05) | ndimage.binary_dilation(label > 0.15)

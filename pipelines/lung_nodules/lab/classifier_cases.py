@@ -17,14 +17,19 @@ from pipelines.lung_nodules.lab.sources import Patch, Sources, patch_dice
 from pipelines.lung_nodules.views import CLASSIFIER_VIEW, with_size
 
 _MODELS = Path(__file__).parent.parent / "models"
-_HARD_LOGIT = -4.0
+HARD_LOGIT = -4.0
 _LOOKS = 3
 Negatives = list[tuple[Host | Patch, Candidate]]
 
 
+def shipped_finder(is_ct: bool) -> TrainedModel:
+    """The U-Net that proposes candidates."""
+    return TrainedModel.load(_MODELS / f"{'ct' if is_ct else 'mr'}_candidates")
+
+
 def _mined(rng: Generator, sources: Sources, is_ct: bool) -> Negatives:
     """False candidates, down to faint ones, in each chest and patch seen in several ways."""
-    model = TrainedModel.load(_MODELS / f"{'ct' if is_ct else 'mr'}_candidates")
+    model = shipped_finder(is_ct)
     spacing, negatives = model.spec.spacing_mm, []
     everything: list[Host | Patch] = [*sources.hosts, *(sources.patches if is_ct else ())]
     for source in everything * (_LOOKS if is_ct else 2 * _LOOKS):
@@ -35,8 +40,8 @@ def _mined(rng: Generator, sources: Sources, is_ct: bool) -> Negatives:
         scene = _scene(rng, source, grid, spacing, is_ct)
         logit = model.logits([scene.channels(rng)[not is_ct]], grid)["nodule"]
         marked = Volume(np.abs(scene.label), grid).above(0.05).grown(5).full()
-        clear = Volume(np.where(marked, _HARD_LOGIT - 1, logit.array), grid)
-        found = peaks(clear, _HARD_LOGIT)
+        clear = Volume(np.where(marked, HARD_LOGIT - 1, logit.array), grid)
+        found = peaks(clear, HARD_LOGIT)
         # Outside LIDC, small nodules are not marked, so a sure candidate may well be one.
         unmarked = is_ct and not source.name.startswith("lidc")
         negatives += [(source, one) for one in found if not (unmarked and one.logit > 2)]

@@ -18,7 +18,7 @@ from pipelines.lung_nodules.views import OUTLINE_VIEW, View, with_size
 def around_real(rng: Generator, patch: Patch, view: View) -> Scene:
     """A real nodule where it grew."""
     spacing = view.spacing_mm(patch.size_mm * np.exp(rng.uniform(-0.35, 0.3)), True)
-    centre = patch.centre_lps + _off_centre_mm(rng, patch.size_mm)
+    centre = patch.centre_lps + off_centre_mm(rng, patch.size_mm)
     return patch.scene(turned_grid(centre, (view.side,) * 3, spacing, any_way(rng, 0.18)), spacing)
 
 
@@ -29,7 +29,7 @@ def around_pasted(
     size_mm = draw_size(rng, is_ct, 25 if blank else 90)
     spacing = view.spacing_mm(size_mm * np.exp(rng.uniform(-0.35, 0.3)), is_ct)
     centre = host.somewhere(rng, anywhere=0.5, pleura=0.25, vessel=0.25)
-    off_mm, turn = _off_centre_mm(rng, size_mm), any_way(rng, 0.18)
+    off_mm, turn = off_centre_mm(rng, size_mm), any_way(rng, 0.18)
     grid = turned_grid(centre + off_mm, (view.side,) * 3, spacing, turn)
     scene = host.scene(grid, spacing, sources.contrast(rng, is_ct))
     stamp, turn = (
@@ -39,7 +39,8 @@ def around_pasted(
     return scene
 
 
-def _off_centre_mm(rng: Generator, size_mm: float) -> Array:
+def off_centre_mm(rng: Generator, size_mm: float) -> Array:
+    """How far a candidate may lie from a nodule's centre."""
     return np.asarray(rng.uniform(-1, 1, 3) * (1 + 0.17 * size_mm))
 
 

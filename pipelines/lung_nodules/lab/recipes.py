@@ -9,6 +9,7 @@ from dicomnode.learning.training import Recipe
 from dicomnode.sdk import Triple
 from pipelines.anatomy.chest import WINDOW_HU
 from pipelines.lung_nodules import networks as networks  # registers them
+from pipelines.lung_nodules.lab import site_cases
 from pipelines.lung_nodules.lab.candidate_cases import CandidateCases
 from pipelines.lung_nodules.lab.classifier_cases import ClassifierCases
 from pipelines.lung_nodules.lab.outline_cases import OutlineCases
@@ -25,10 +26,11 @@ def _spec(
     inputs: tuple[str, ...] = INPUTS,
     spacing_mm: Triple = _ANY_SPACING,
     threshold: float = 0.5,
+    version: str = "1.0",
     **arguments: Any,
 ) -> Spec:
     return Spec(
-        version="1.0",
+        version=version,
         evidence="simulated",
         architecture=architecture,
         arguments=arguments,
@@ -41,13 +43,15 @@ def _spec(
 
 
 def _candidates(modality: str, spacing_mm: Triple, steps: int, batch_size: int) -> Recipe:
-    common = ((modality,), spacing_mm, 0.2)
+    common = ((modality,), spacing_mm, 0.2, "1.1")
     return Recipe(
         presets={
-            "compact": _spec("unet", *common, widths=[8, 32, 48, 64]),
+            "compact": _spec("unet", *common, widths=[16, 32, 64, 96]),
             "paper": _spec("plain_unet", *common, widths=_ORIGINAL_WIDTHS),
         },
         cases=CandidateCases,
+        site_cases=site_cases.candidate_cases,
+        needs=("nodule",),
         card=_MODELS / f"{modality}_candidates" / "card.md",
         steps=steps,
         batch_size=batch_size,
@@ -55,18 +59,20 @@ def _candidates(modality: str, spacing_mm: Triple, steps: int, batch_size: int) 
     )
 
 
-CT_CANDIDATES = _candidates("ct", (2.0, 1.25, 1.25), steps=11000, batch_size=6)
-MR_CANDIDATES = _candidates("mr", (3.0, 2.0, 2.0), steps=5000, batch_size=4)
+CT_CANDIDATES = _candidates("ct", (2.0, 1.25, 1.25), steps=11000, batch_size=24)
+MR_CANDIDATES = _candidates("mr", (3.0, 2.0, 2.0), steps=5000, batch_size=12)
 
 CLASSIFIER = Recipe(
     presets={
-        "compact": _spec("resnet3d", widths=[8, 32, 48, 64], depth=2),
+        "compact": _spec("resnet3d", version="1.1", widths=[8, 32, 48, 64], depth=2),
         "paper": _spec("resnet3d", widths=_ORIGINAL_WIDTHS, depth=2),
     },
     cases=ClassifierCases,
+    site_cases=site_cases.ClassifierSiteCases,
+    needs=("nodule",),
     card=_MODELS / "nodule_classifier" / "card.md",
     steps=5000,
-    batch_size=24,
+    batch_size=64,
     learning_rate=3e-3,
     losses=("cross_entropy",),
     validations=4,
@@ -79,6 +85,8 @@ OUTLINE = Recipe(
         "paper": _spec("runet", widths=_ORIGINAL_WIDTHS, depth=2),
     },
     cases=OutlineCases,
+    site_cases=site_cases.OutlineSiteCases,
+    needs=("nodule",),
     card=_MODELS / "nodule_outline" / "card.md",
     steps=5400,
     batch_size=6,

@@ -1,5 +1,6 @@
 """Training patches for the two passes and their fusion, each scanned afresh."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,7 +31,7 @@ from pipelines.perforators.lab.phantom import phantom
 from pipelines.perforators.lab.scanner import Scanner, Scene
 from pipelines.perforators.lab.trees import Bolus, grow
 
-_FINE_COURSE_MM, _COARSE_COURSE_MM = 0.75, 1.2
+FINE_COURSE_MM, COARSE_COURSE_MM = 0.75, 1.2
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class FineCases:
         scanner = Scanner.random(rng)
         grid = _tile(rng, ground, FINE_TILE, triple(np.clip(scanner.spacing_mm, *FINE_MM)))
         image, lumen = ground.scene.view(rng, scanner, grid)
-        course = _course(ground.scene, grid, _FINE_COURSE_MM, image)
+        course = _course(ground.scene, grid, FINE_COURSE_MM, image)
         return self._input(rng, image), np.stack([lumen, course])
 
     def _input(self, rng: Generator, image: Array) -> Array:
@@ -121,7 +122,7 @@ class CoarseCases(FineCases):
         noise_hu = scanner.noise_hu * rng.uniform(0.3, 0.8)
         scanner = replace(scanner, blur_mm=(blur[0], blur[1]), noise_hu=noise_hu, sharpening=0.0)
         image, _ = ground.scene.view(rng, scanner, grid)
-        return self._input(rng, image), _course(ground.scene, grid, _COARSE_COURSE_MM, image)[None]
+        return self._input(rng, image), _course(ground.scene, grid, COARSE_COURSE_MM, image)[None]
 
 
 def _tile(rng: Generator, ground: _Ground, side: int, spacing_mm: Triple) -> Grid:
@@ -133,32 +134,29 @@ def _course(scene: Scene, grid: Grid, radius_mm: float, image: Array) -> Array:
     return np.asarray(drawn(scene.arteries, grid, radius_mm)[0] * (image > -400))
 
 
-class FusionCases:
+class FusionTiles:
     """What the shipped passes make of small scans, in the tiles that the coarse one proposes."""
 
-    def __init__(self, data: Path, spec: Spec) -> None:
+    def __init__(self) -> None:
         self._coarse = TrainedModel.load(MODELS / "arteries_coarse")
         self._fine = TrainedModel.load(MODELS / "arteries")
-        rng = np.random.default_rng(0)
-        self._train, self._held = (
-            [tile for ground in grounds for tile in self._tiles(rng, ground)]
-            for grounds in (_grounds(data, "train", 6, 6), _grounds(data, "validation", 1, 6))
-        )
+        self.train: list[tuple[Array, Array]] = []
+        self.held: list[tuple[Array, Array]] = []
 
     def sample(self, rng: Generator) -> tuple[Array, Array]:
         """Each pass's logits, and the lumen and course."""
-        return self._train[rng.integers(len(self._train))]
+        return self.train[rng.integers(len(self.train))]
 
     def validate(self, model: TrainedModel) -> float:
         """The mean Dice of the course."""
-        return _dice(model, self._held)
+        return _dice(model, self.held)
 
-    def _tiles(self, rng: Generator, ground: _Ground) -> list[tuple[Array, Array]]:
-        scanner, scene = Scanner.random(rng), ground.scene
-        bounds = ground.centre(rng) + np.array([[-22.0], [22.0]])
-        ct, _ = scene.scan(rng, scanner, Grid.axial(bounds, scanner.spacing_mm))
-        grid = grid_within(bounds, ct.grid, -1)
-        everywhere = Volume(np.full(ct.grid.shape, -1.0, np.float32), ct.grid)
+    def tiles(
+        self, ct: Volume, bounds_lps: Array, targets_on: Callable[[Grid], Array]
+    ) -> list[tuple[Array, Array]]:
+        """Those that lie within bounds."""
+        grid = grid_within(bounds_lps, ct.grid, -1)
+        everywhere = Volume(np.broadcast_to(np.float32(-1), ct.grid.shape), ct.grid)
         coarse = coarse_pass(ct, grid, self._coarse, everywhere)
         corners = tiles_near(coarse, grid, self._coarse.threshold, everywhere)
         tiles = []
@@ -166,7 +164,28 @@ class FusionCases:
             for corner, inputs in zip(some, logits, strict=True):
                 if (corner + inputs.shape[1:] <= grid.shape).all():
                     core = Grid.regular(inputs.shape[1:], grid.to_lps(corner), grid.steps_lps)
-                    image, lumen = scene.view(rng, scanner, core)
-                    course = _course(scene, core, _FINE_COURSE_MM, image)
-                    tiles.append((inputs, np.stack([lumen, course])))
+                    tiles.append((inputs, targets_on(core)))
         return tiles
+
+
+class FusionCases(FusionTiles):
+    """Of simulated scans."""
+
+    def __init__(self, data: Path, spec: Spec) -> None:
+        super().__init__()
+        rng = np.random.default_rng(0)
+        self.train, self.held = (
+            [tile for ground in grounds for tile in self._scanned(rng, ground)]
+            for grounds in (_grounds(data, "train", 6, 6), _grounds(data, "validation", 1, 6))
+        )
+
+    def _scanned(self, rng: Generator, ground: _Ground) -> list[tuple[Array, Array]]:
+        scanner, scene = Scanner.random(rng), ground.scene
+        bounds = ground.centre(rng) + np.array([[-22.0], [22.0]])
+        ct, _ = scene.scan(rng, scanner, Grid.axial(bounds, scanner.spacing_mm))
+
+        def targets_on(core: Grid) -> Array:
+            image, lumen = scene.view(rng, scanner, core)
+            return np.stack([lumen, _course(scene, core, FINE_COURSE_MM, image)])
+
+        return self.tiles(ct, bounds, targets_on)

@@ -8,6 +8,7 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.training import Recipe
 from pipelines.perforators import MODELS
 from pipelines.perforators.arteries import COARSE_MM
+from pipelines.perforators.lab import site_cases
 from pipelines.perforators.lab.cases import CoarseCases, FineCases, FusionCases
 
 _WINDOW_HU = (-250.0, 950.0)
@@ -39,6 +40,8 @@ def _coarse(arguments: dict[str, Any]) -> Spec:
 COARSE = Recipe(
     presets={"compact": _coarse(_COMPACT), "paper": _coarse(_PAPER_COARSE)},
     cases=CoarseCases,
+    site_cases=site_cases.coarse_cases,
+    needs=("artery",),
     card=MODELS / "arteries_coarse" / "card.md",
     steps=7000,
     batch_size=4,
@@ -52,6 +55,8 @@ FINE = Recipe(
         "paper": _fine("da_unet", _PAPER),
     },
     cases=FineCases,
+    site_cases=site_cases.fine_cases,
+    needs=("artery",),
     card=MODELS / "arteries" / "card.md",
     steps=9000,
     batch_size=8,
@@ -73,6 +78,8 @@ FUSION = Recipe(
         )
     },
     cases=FusionCases,
+    site_cases=site_cases.FusionSiteCases,
+    needs=("artery",),
     card=MODELS / "fusion" / "card.md",
     steps=400,
     batch_size=32,

@@ -8,12 +8,13 @@ from dicomnode.learning.training import Recipe
 from pipelines.tevar import MODELS
 from pipelines.tevar.guessing import SCREEN, XRAY_TOKENS
 from pipelines.tevar.lab.chests import STEP_MM
-from pipelines.tevar.lab.thorax_cases import ThoraxCases
+from pipelines.tevar.lab.thorax_cases import ThoraxCases, thorax_site_cases
 from pipelines.tevar.lab.xray_cases import BoneCases, CNNCases, MatcherCases
 
 _WIDTHS = [8, 24, 48, 64, 96]
 _POSE = ("right", "down", "ahead", "about_right", "about_down", "about_ahead")
 _PLACE_FEATURES = 21
+_ENCODER = ("stem.", "down.")
 
 
 def _thorax(**arguments: Any) -> Spec:
@@ -35,6 +36,9 @@ THORAX = Recipe(
         "paper": _thorax(widths=[4, 8, 16, 32, 64], depth=3),
     },
     cases=ThoraxCases,
+    site_cases=thorax_site_cases,
+    needs=("aorta",),
+    frozen=_ENCODER,
     card=MODELS / "thorax" / "card.md",
     steps=7000,
     batch_size=2,
@@ -67,6 +71,9 @@ XRAY_BONE = Recipe(
         ),
     },
     cases=BoneCases,
+    site_cases=BoneCases,
+    needs=("aorta",),
+    frozen=_ENCODER,
     card=MODELS / "xray_bone" / "card.md",
     steps=2500,
     batch_size=8,
@@ -79,6 +86,8 @@ def _start(spec: Spec, cases: type[MatcherCases | CNNCases], folder: Path) -> Re
     return Recipe(
         presets={"compact": spec},
         cases=cases,
+        site_cases=cases,
+        needs=("aorta",),
         card=folder / "card.md",
         steps=3000,
         batch_size=16,

@@ -1,6 +1,7 @@
 """Training patches for the 3D U-Net that outlines the aorta, its branches and bone."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE
 from dicomnode.learning.metrics import dice
+from dicomnode.learning.site import Labelled
+from dicomnode.learning.site_cases import SiteCases, View
 from dicomnode.sdk import Array, Grid, Mask
 from pipelines.anatomy.lab.datasets import scans
 from pipelines.tevar.lab.arches import VARIANTS, angiogram
@@ -97,6 +100,17 @@ class ThoraxCases:
                 true = Mask.from_array(share > 0.5, case.ct.grid)
                 scores.append(dice(found[name].above(0, on=case.ct.grid), true))
         return float(np.mean(scores))
+
+
+def _site_views(case: Labelled, model: TrainedModel) -> list[View]:
+    ct, masks = case.image(), case.masks()
+    grid = model.grid_over(ct.grid)
+    names = {"aorta": "aorta", "branches": "branch", "bone": "bone"}
+    shares = {own: masks[name].share_on(grid) for own, name in names.items() if name in masks}
+    return [View(grid, [model.read(ct, grid)], shares)]
+
+
+thorax_site_cases = partial(SiteCases, patch=_PATCH, views=_site_views)
 
 
 def _simulated(rng: Generator, chest: Chest, number: int) -> _Scene:

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.lab import Split
+from dicomnode.learning.site import Labelled, Site
 from dicomnode.sdk import Array, Grid, Mask, Volume
+from pipelines.anatomy.lab.datasets import Scan, labelled
 from pipelines.tevar import MODELS
+from pipelines.tevar.arch import Arch, top_of
 from pipelines.tevar.drr import Caster
 from pipelines.tevar.guessing import REACH, SCREEN, EncodedCT, picture_of
 from pipelines.tevar.lab.arches import VARIANTS, angiogram, sketched
@@ -25,6 +27,7 @@ from pipelines.tevar.xray import Frame
 _BONE_MM = 9.0
 """A ray through this much bone is labelled bone."""
 _NEAR_MM = 30.0
+_BLOOD_HU = 60.0
 
 
 @dataclass(frozen=True)
@@ -44,25 +47,46 @@ class _Patient:
         return view, view.frame(pixels)
 
 
-def _patients(rng: Generator, data: Path, split: Split, each: int) -> Iterator[_Patient]:
+def _patients(rng: Generator, data: Path | Site, split: Split, each: int) -> Iterator[_Patient]:
+    if isinstance(data, Site):
+        for case in labelled(data, split):
+            yield _site_patient(rng, case)
+        return
     for chest in (one for one in chests(data, split) if one.branches is None):
         for n in range(each):
             scale = np.exp(rng.uniform(-0.13, 0.13, 3))
             own = chest.ct.grid
             source = Grid.regular(own.shape, own.origin_lps * scale, own.steps_lps * scale)
-            grid = Grid.axial(source.bounds_lps, (1.25 * STEP_MM,) * 3)
             cta = angiogram(rng, chest.name, chest.ct, chest.bone, VARIANTS[n % 4]).ct
-            hu = Volume(chest.ct.array, source).on(grid).array
-            density = (
-                (hu + 1000 + rng.uniform(0, 1.2) * (hu - 100).clip(0)).clip(0) * WATER_PER_MM / 1000
-            )
             yield _Patient(
                 Volume(cta.array, source),
                 Mask.from_array(chest.bone, source),
                 chest.top_lps * scale,
                 sketched(chest.name).points_lps * scale,
-                Caster(Volume(density, grid)),
+                _tissue(rng, Volume(chest.ct.array, source)),
             )
+
+
+def _site_patient(rng: Generator, case: Scan | Labelled) -> _Patient:
+    """A CTA, whose X-rays are cast without the contrast. Unlabelled bone is the shipped model's."""
+    image, masks = case.image(), case.masks()
+    thorax = TrainedModel.load(MODELS / "thorax")
+    cta = image.on(thorax.grid_over(image.grid))
+    if "bone" in masks:
+        bone = masks["bone"].share_on(cta.grid) > 0.5
+    else:
+        bone = thorax.logits([thorax.read(cta, cta.grid)], cta.grid)["bone"].array > 0
+    arch = Arch.of(Volume(masks["aorta"].share_on(cta.grid) - 0.5, cta.grid))
+    plain = Volume(np.where(bone, cta.array, cta.array.clip(max=_BLOOD_HU)), cta.grid)
+    skeleton = Mask.from_array(bone, cta.grid)
+    return _Patient(cta, skeleton, top_of(arch.mask), arch.course_lps, _tissue(rng, plain))
+
+
+def _tissue(rng: Generator, ct: Volume) -> Caster:
+    grid = Grid.axial(ct.grid.bounds_lps, (1.25 * STEP_MM,) * 3)
+    hu = ct.on(grid).array
+    harder = hu + rng.uniform(0, 1.2) * (hu - 100).clip(0)
+    return Caster(Volume((harder + 1000).clip(0) * WATER_PER_MM / 1000, grid))
 
 
 class _Pool:
@@ -70,7 +94,7 @@ class _Pool:
 
     patients, views = 12, 90
 
-    def __init__(self, data: Path, spec: Spec) -> None:
+    def __init__(self, data: Path | Site, _: object) -> None:
         rng = np.random.default_rng(0)
         self._train, self._held = (
             [
