@@ -11,13 +11,11 @@ from numpy.random import Generator
 from dicomnode.errors import UsageError
 from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
-from dicomnode.learning.site import Site
+from dicomnode.learning.site import CASES, Site
 from dicomnode.learning.training import Cases, Course, Recipe, about, fit, progress_of
 from dicomnode.sdk.grid import Array
 
 STEPS = 600
-CASES = "cases.json"
-"""In a tuned model's folder: the fingerprint of each case that it has learnt from."""
 _MOST_PATCHES = 6
 _RATE_SHARE = 0.1
 _SITE, _OTHER = "The site's", "The other data's"

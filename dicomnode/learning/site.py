@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from dicomnode.sdk.volume import Mask, Volume
 
+CASES = "cases.json"
+"""In a tuned model's folder: the fingerprint of each case that it has learnt from."""
+
 
 @dataclass(frozen=True)
 class Labelled:

@@ -11,7 +11,7 @@ import numpy as np
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.hashing import digest
 from dicomnode.learning.site import Labelled, Site
-from dicomnode.sdk import Kind, Mask, Volume
+from dicomnode.sdk import Mask, Volume
 from dicomnode.validation.contents import Contents, opened, stem_of
 from dicomnode.validation.labels import read_labels
 from dicomnode.validation.placing import upright
@@ -35,12 +35,12 @@ class SiteCase(Labelled):
 
 
 class Reader:
-    """Reads a site's cases for one pipeline. `kinds` stand in for any that it does not declare."""
+    """Reads a site's cases for one pipeline."""
 
-    def __init__(self, folder: Path, pipeline: str, kinds: Sequence[Kind] = ()) -> None:
+    def __init__(self, folder: Path, pipeline: str) -> None:
         self.folder, self.pipeline = folder, load_pipeline(pipeline)
         self.declared = declare(pipeline, self.pipeline)
-        self.vocabulary = Vocabulary.of(pipeline, self.pipeline.kinds or kinds)
+        self.vocabulary = Vocabulary.of(pipeline, self.pipeline.kinds)
         self.names = _case_names(folder)
         self.splits = read_splits(folder, self.names)
 
@@ -136,14 +136,16 @@ def _set_aside(cases: Sequence[SiteCase]) -> list[str]:
 
 def _case_names(folder: Path) -> list[str]:
     try:
-        inner = [path.name for path in folder.iterdir() if path.is_dir()]
+        inner = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}. Name a folder with --data.") from None
-    names = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
+    if not inner:
+        raise Refusal(f"{folder} is empty. Give each case a folder in it.")
+    names = sorted(path.name for path in inner if path.is_dir())
     if not names:
-        raise Refusal(
-            f"{folder} holds no cases. Give each case a folder in it, with its images and label; "
-            f"or name the public data's folder, which has {SPLITS}."
+        raise UsageError(
+            f"{folder} holds files, but no cases. Name the folder that has a folder for each "
+            f"case, or that of the public data, which has {SPLITS}."
         )
     return names
 

@@ -1,6 +1,5 @@
 """The structures of one pipeline, and how a label says which it means."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from dicomnode.learning.lab import structures_of
 from dicomnode.learning.structure import Structure
 from dicomnode.results.files import label_values
 from dicomnode.sdk import Code, Kind
+from dicomnode.sheets import bare
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Vocabulary:
         """For a message."""
         return ", ".join(one.name for one in self.structures)
 
+    @property
+    def scored(self) -> list[Structure]:
+        """Those whose labels are compared with findings."""
+        return [one for one in self.structures if one.is_scored]
+
     def by_code(self, value: str, scheme: str) -> Structure | None:
         """The structure that a coded concept stands for."""
         for one in self.structures:
@@ -41,14 +46,10 @@ class Vocabulary:
 
     def by_name(self, text: str) -> Structure | None:
         """The structure called so, in any letter case. One of several may carry a number."""
-        for name in (_bare(text), _bare(text).rstrip("0123456789")):
+        for name in (bare(text), bare(text).rstrip("0123456789")):
             for one in self.structures:
                 known = [one.name, *([one.kind.code] if one.kind else []), *one.also]
-                words = {_bare(w.meaning if isinstance(w, Code) else w) for w in known}
+                words = {bare(w.meaning if isinstance(w, Code) else w) for w in known}
                 if name in words or name.removesuffix("s") in words:
                     return one
         return None
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.casefold())

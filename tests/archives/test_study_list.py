@@ -4,7 +4,8 @@ import pytest
 
 from dicomnode.errors import Refusal
 from dicomnode.network.searching import Search
-from dicomnode.workflow.fetch.study_list import MOST_BYTES, read_list
+from dicomnode.sheets import MOST_BYTES
+from dicomnode.workflow.fetch.study_list import read_list
 
 CLEAN = (
     "Accession number,Patient ID,Study date,Name\n007,P1,2024-01-31,Müller\n,P2,2024-02-01,Doe\n"

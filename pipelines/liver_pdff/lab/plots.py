@@ -5,6 +5,7 @@ import numpy as np
 from dicomnode.learning.lab import Tables
 from dicomnode.sdk import Picture
 from dicomnode.sdk.drawing import Sheet
+from dicomnode.validation.plots import draw_bland_altman
 from pipelines.liver_pdff.lab.scoring import EACH_SCAN
 
 
@@ -18,12 +19,8 @@ def agreement(tables: Tables) -> list[Picture]:
     five, nine = np.array(pairs).T
     sheet = Sheet(f"Five ROIs against nine: {len(pairs)} of {len(rows)} simulated scans", 640)
     left, right = (sheet.chart((x, 0.15, 0.4, 0.7)) for x in (0.07, 0.57))
-    bias, reach = (five - nine).mean(), 1.96 * (five - nine).std(ddof=1)
-    left.scatter((five + nine) / 2, five - nine, color="orange")
-    for level in (bias - reach, bias, bias + reach):
-        left.axhline(level, color="white", linestyle="-" if level == bias else "--")
+    draw_bland_altman(left, five, nine)
     left.set(xlabel="Mean of the two (PDFF, %)", ylabel="Five less nine (points)")
-    left.title.set_text(f"Bias {bias:z.2f}, limits {bias - reach:z.2f} to {bias + reach:z.2f}")
     slope, intercept = np.polyfit(nine, five, 1)
     right.scatter(nine, five, color="orange")
     right.axline((0, intercept), slope=slope, color="white")
