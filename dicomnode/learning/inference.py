@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from dicomnode.learning.architectures import Network
 from dicomnode.learning.folder import Spec, read_folder
+from dicomnode.learning.layers import fold_normalisation
 from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
 
@@ -62,7 +63,9 @@ class TrainedModel:
     @classmethod
     def load(cls, folder: Path) -> TrainedModel:
         """The model in a folder."""
-        return cls(*read_folder(folder))
+        spec, network = read_folder(folder)
+        fold_normalisation(network.eval())
+        return cls(spec, network)
 
     def grid_over(self, scan: Grid, bounds_lps: Array | None = None) -> Grid:
         """The grid that the network sees, over a scan or the part of it within bounds."""

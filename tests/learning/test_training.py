@@ -8,7 +8,7 @@ import torch
 from dicomnode.errors import UsageError
 from dicomnode.learning import inference, metrics
 from dicomnode.learning.augmentation import Warp
-from dicomnode.learning.folder import Spec
+from dicomnode.learning.folder import Spec, read_folder
 from dicomnode.learning.inference import TrainedModel, scaled
 from dicomnode.learning.losses import IGNORE, LOSSES, boundary_of, loss_of
 from dicomnode.learning.training import Recipe, train
@@ -89,6 +89,12 @@ def test_tiles_give_what_one_pass_gives(trained, monkeypatch):
     whole = model.predict(scan)["block"].array
     monkeypatch.setattr(inference, "_TILE_VOXELS", 12_000)
     np.testing.assert_allclose(model.predict(scan)["block"].array, whole, atol=0.2)
+
+
+def test_a_loaded_model_answers_as_the_network_that_was_saved(trained):
+    loaded, saved = TrainedModel.load(trained), TrainedModel(*read_folder(trained))
+    assert not any(isinstance(one, torch.nn.BatchNorm3d) for one in loaded.network.modules())
+    np.testing.assert_allclose(*(m.predict(SCAN)["block"].array for m in (loaded, saved)), atol=0.3)
 
 
 def test_a_damaged_model_folder_is_named(trained, tmp_path):
