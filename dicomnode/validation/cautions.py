@@ -39,8 +39,10 @@ def of_training(cases: Sequence[SiteCase], folders: Mapping[Path, str]) -> Itera
             )
 
 
-def of_cases(cases: Sequence[SiteCase]) -> Iterator[str]:
+def of_cases(cases: Sequence[SiteCase], split: str) -> Iterator[str]:
     """Too few of them, or not independent."""
+    if split in ("train", "validation"):
+        yield f"These are {split} cases, which favour any model that was tuned with them."
     if len(cases) < _FEW_CASES:
         yield f"So few cases ({len(cases)}) give only a rough idea."
     if shared := [name for group in patients_of(cases) if len(group) > 1 for name in group]:

@@ -75,7 +75,7 @@ def evaluate(request: Request, watch: Callable[[str], Watch] = lambda _: iter) -
         for case, score in zip(done.cases, scores, strict=True):
             refused = Share(done.runs[case.name][side].is_refused, 1, "rate")
             score.shares = {("cases", "refused"): refused, **score.shares}
-    done.cautions += cautions.of_cases(done.cases)
+    done.cautions += cautions.of_cases(done.cases, split)
     done.method += [*figures.METHOD, *intervals.METHOD, *figures.OF_TWO * (len(done.sides) > 1)]
     done.plots = list(_plots(done.scores))
     return done
@@ -138,11 +138,12 @@ class _Work:
         """By the scores of the last model, which is the one on trial."""
         cases = {case.name: case for case in self.done.cases}
         scores = dict(zip(cases, list(self.done.scores.values())[-1], strict=True))
-        names = {s.kind.name: s.name for s in self.reader.vocabulary.scored if s.kind}
+        structures = {s.kind.name: s for s in self.reader.vocabulary.scored if s.kind}
         for name, fault in self.watch("Drawing")(worst_of(scores)):
-            case = cases[name]
-            truth = case.masks()[names[fault.kind]] if case.structures else None
-            yield fault_picture(name, fault, case.image(), truth, self.done.runs[name])
+            case, one = cases[name], structures.get(fault.kind)
+            truth = case.masks()[one.name] if one and case.structures else None
+            runs, kind = self.done.runs[name], one.kind if one else None
+            yield fault_picture(name, fault, case.image(), truth, runs, kind)
 
     def _read(self, names: Sequence[str], labelled: bool) -> list[SiteCase]:
         every = self.reader.read(names if labelled else (), watch=self.watch("Checking"))

@@ -12,6 +12,7 @@ from dicomnode.validation.scores import Pair, Score, Share
 
 Scores = Mapping[str, Sequence[Score]]
 """For each model, a score for each case."""
+_MEANS = (("bias", np.positive, -np.inf), ("mean absolute error", np.abs, 0))
 METHOD = (
     "Bias is the mean of the pipeline's value less the reference, and the limits of agreement lie "
     "1.96 standard deviations from it. They describe only what was measured: read them beside the "
@@ -118,16 +119,18 @@ def _agreement(subject: str, pairs: Mapping[str, Sequence[Sequence[Pair]]]) -> I
         for own in zip(*pairs.values(), strict=True)
     ]
     both = [[_errors([alike[n] for alike in own]) for own in common] for n in range(len(pairs))]
-    for name, size, least in (("bias", float, -np.inf), ("mean absolute error", abs, 0)):
+    for name, size, least in _MEANS:
         entries = {}
         for side, cases in errors.items():
-            rows = [(sum(map(size, own)), len(own)) for own in cases]
+            rows = [(size(own).sum(), len(own)) for own in cases]
             mean = estimate(np.divide, rows, within=(least, np.inf)) if rows else None
             entries[side] = Entry(mean, _pairs_in(cases))
-        sums = [[(sum(map(size, own)), len(own)) for own in cases] for cases in both]
+        sums = [[(size(own).sum(), len(own)) for own in cases] for cases in both]
         yield Figure(subject, name, entries, _difference(sums))
     for name, sign in (("lower limit of agreement", -1), ("upper limit of agreement", 1)):
-        yield Figure(subject, name, {side: _limit(cases, sign) for side, cases in errors.items()})
+        limits = {side: _limit(cases, sign) for side, cases in errors.items()}
+        if any(limit.estimate for limit in limits.values()):
+            yield Figure(subject, name, limits)
 
 
 def _limit(errors: Sequence[Sequence[float]], sign: int) -> Entry:

@@ -8,6 +8,7 @@ import numpy as np
 from dicomnode.errors import Refusal
 from dicomnode.imaging.files import Named
 from dicomnode.imaging.nifti import read_nifti
+from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Grid, Mask, Volume, union
 from dicomnode.validation.contents import Contents, stem_of
 from dicomnode.validation.placing import in_order_of, mask_on
@@ -90,7 +91,10 @@ def _of_files(contents: Contents, grid: Grid, vocabulary: Vocabulary) -> Masks:
             listed = ", ".join(map(str, values[:5]))
             raise Refusal(f"{file[1]} has the label values {listed}. Save it with only 0 and 1.")
         mask = mask_on(label.array != 0, label.grid, grid)
-        masks[structure.name] = masks.get(structure.name, mask) | mask
+        earlier = masks.get(structure.name, Mask.empty(grid))
+        if earlier and dice(earlier, mask) > 0.5:
+            raise Refusal(f"{file[1]} is a second outline of {structure.name}. Keep only one.")
+        masks[structure.name] = earlier | mask
     return masks
 
 

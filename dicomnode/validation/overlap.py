@@ -10,7 +10,7 @@ from dicomnode.learning.structure import Structure
 from dicomnode.sdk import Mask, long_axis_of, union
 from dicomnode.sdk.grid import triple
 from dicomnode.validation.runs import Reported, Run
-from dicomnode.validation.scores import Fault, Score, Share
+from dicomnode.validation.scores import Fate, Fault, Score, Share
 
 _MEASURABLE_MM = 10
 METHOD = (
@@ -64,7 +64,7 @@ def _add_volume(
     if outline is not None:
         total = {"volume_ml": outline.volume_ml}
     subject = f"{name} volume_ml" + " (of the outline; not reported)" * (outline is not None)
-    whole = replace(own[0], measurements=total) if own else "missed"
+    whole: Reported | Fate = replace(own[0], measurements=total) if own else "missed"
     score.pairs[subject] = [run.pair(name, truth.volume_ml, "volume_ml", whole)]
 
 

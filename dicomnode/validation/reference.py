@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from dicomnode.errors import Refusal
 from dicomnode.sdk import Triple
@@ -87,7 +88,8 @@ class Reference:
         cells = [record.get(key, "") for record in records.values() for key in units]
         marks, rows = decimal_marks(cells), []
         for number, record in records.items():
-            given = {k: c for k, c in record.items() if (c if k in _HEADINGS else not is_absent(c))}
+            plain = {key: normalize("NFKC", cell) for key, cell in record.items()}
+            given = {k: c for k, c in plain.items() if (c if k in _HEADINGS else not is_absent(c))}
             try:
                 if given.keys() - {"case"}:
                     rows.append(self._row(number, given, self._values(given, units, marks), known))
@@ -187,4 +189,4 @@ class Reference:
 def _unpadded(name: str) -> str:
     """A name as a spreadsheet may give it back, which takes digits for a number."""
     match = re.fullmatch(r"0*(\d+)([.,]0+)?", name)
-    return match[1] if match else name.casefold()
+    return match[1] if match else normalize("NFKC", name).casefold()
