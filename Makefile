@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint bench soak scale check-deploy tools conformance
+.PHONY: install demo test lint bench bench-services soak scale check-deploy tools conformance
 
 install: .venv/.installed
 
@@ -19,14 +19,11 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed-dev tools
-	$(BIN)/python benchmarks/liver_job.py $(if $(INPUT),"$$INPUT")
-	$(BIN)/python benchmarks/pdff_job.py
-	$(if $(DICOMNODE_DATA),$(BIN)/python benchmarks/lung_job.py "$$DICOMNODE_DATA")
-	$(BIN)/python benchmarks/perforator_job.py
-	$(if $(DICOMNODE_DATA),$(INSTALL) --no-deps diffdrr einops fastcore pandas)
-	$(if $(DICOMNODE_DATA),$(BIN)/python benchmarks/tevar_job.py "$$DICOMNODE_DATA")
-	$(BIN)/python benchmarks/read_series.py $(if $(INPUT),"$$INPUT")
-	$(BIN)/python -m benchmarks.ingest $(if $(INPUT),"$$INPUT")
+	$(INSTALL) --no-deps diffdrr einops fastcore pandas
+	$(BIN)/python -m benchmarks $(if $(INPUT),--input "$$INPUT") $(if $(ONLY),--only $(ONLY)) \
+	  $(if $(TURNS),--turns $(TURNS))
+
+bench-services: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.retrieve $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.query
 	$(BIN)/python -m benchmarks.console $(if $(INPUT),"$$INPUT")
@@ -37,6 +34,7 @@ conformance: .venv/.installed
 soak: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.load $(if $(INPUT),"$$INPUT")
 	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.day
 
 scale: .venv/.installed-dev tools
 	$(BIN)/python -m benchmarks.cluster
