@@ -2,7 +2,12 @@ import csv
 import json
 import signal
 
+import pytest
+
+from dicomnode.imaging.nifti import write_nifti
 from dicomnode.sdk import Volume
+from dicomnode.worker.discovery import declare, load_pipeline
+from dicomnode.workflow.cohort.tasks import Request, tasks_of
 from tests.support.cohorts import rows_of, studies
 from tests.support.programs import BIN, background, dicomnode, until
 from tests.support.scans import lopsided, series, spotted, upright, xray
@@ -82,3 +87,26 @@ def test_each_patients_xray_gets_that_patients_prior(tmp_path):
     assert dicomnode("run", "overlay", "in", "--out", "out", cwd=tmp_path).returncode == 0
     statuses = [(row["patient_id"], row["status"]) for row in rows_of(tmp_path / "out")]
     assert sorted(statuses) == [("A", "ok"), ("B", "ok"), ("C", "refused")]
+
+
+@pytest.mark.parametrize(
+    ("scanned", "has_nifti", "expected"),
+    [
+        ("AB", False, [("A", "xray ct"), ("B", "ct")]),
+        ("BC", False, [("A", "refused"), ("B", "ct"), ("C", "ct")]),
+        ("B", True, [("A", "xray ct"), ("B", "ct")]),
+        ("B", False, [("A", "refused")]),
+    ],
+)
+def test_a_lone_xray_costs_no_other_patient_a_row(tmp_path, scanned, has_nifti, expected):
+    paths = [tmp_path / "in", *[tmp_path / "ct.nii"] * has_nifti]
+    for whose in scanned:
+        series(paths[0] / whose, PatientID=whose, StudyDate="20260101")
+    xray(paths[0] / "xray.dcm", PatientID="A", StudyDate="20260301")
+    write_nifti(tmp_path / "ct.nii", lopsided().array, lopsided().grid)
+    request = Request(list(map(str, paths)), declare("overlay", load_pipeline("overlay")), {})
+    with tasks_of(request, tmp_path, iter) as (tasks, _):
+        jobs = {task.about["patient_id"]: task.job for task in tasks}
+    rows = [(whose, "refused" if j.refusal else " ".join(j.inputs)) for whose, j in jobs.items()]
+    assert sorted(rows) == expected
+    assert ("differs in PatientID" in jobs["A"].prior.note) == (len(jobs) == 1)

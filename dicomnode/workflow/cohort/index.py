@@ -29,6 +29,9 @@ _STRAYS = """
 UPDATE files SET batch = 'folder ' || folder
 WHERE kind = 'damaged' AND folder NOT IN (SELECT folder FROM files WHERE kind = 'image')
 """
+_IN_NEED = "(SELECT batch FROM files WHERE needs_prior)"
+_NIFTI_AS_PRIOR = f"UPDATE files SET batch = {_IN_NEED} WHERE kind = 'NIfTI'"
+_OWN_PRIORS = f"NOT needs_prior AND batch IN {_IN_NEED}"
 _DAMAGED_BESIDE = """
 SELECT path, name, reason,
     (SELECT count(DISTINCT batch) FROM files WHERE folder = own.folder AND kind = 'image')
@@ -67,9 +70,15 @@ class Index:
         self._db.execute(_STRAYS)
         if self._count("kind = 'image'"):  # a NIfTI beside DICOM is a conversion or a mask
             self._db.execute("DELETE FROM files WHERE kind = 'stray NIfTI'")
-        # Beside one study, or one patient who needs a prior, the rest is no work of its own.
-        if 1 in (self._count("kind = 'image'"), self._count("needs_prior")):
+        if self._count("needs_prior") == 1:  # NIfTI names no patient, so it is that one's prior
+            self._db.execute(_NIFTI_AS_PRIOR)
+        if self._count("kind = 'image'") == 1 or self._is_a_mismatched_pair():
             self._db.execute("UPDATE files SET batch = 'all' WHERE batch IS NOT NULL")
+
+    def _is_a_mismatched_pair(self) -> bool:
+        """One patient's image, and another's as its only prior: a job that says how they differ."""
+        patients, in_need = self._count("kind = 'image'"), self._count("needs_prior")
+        return (patients, in_need) == (2, 1) and not self._count(_OWN_PRIORS)
 
     def _enter(self, path: Path, name: str, was_named: bool) -> None:
         if is_nifti(name):
