@@ -41,7 +41,7 @@ class Reader:
         self.folder, self.pipeline = folder, load_pipeline(pipeline)
         self.declared = declare(pipeline, self.pipeline)
         self.vocabulary = Vocabulary.of(pipeline, self.pipeline.kinds)
-        self.names = _case_names(folder)
+        self.names = case_names(folder)
         self.splits = read_splits(folder, self.names)
 
     def read(
@@ -134,7 +134,8 @@ def _set_aside(cases: Sequence[SiteCase]) -> list[str]:
     return [name for patient in chosen for name in patient]
 
 
-def _case_names(folder: Path) -> list[str]:
+def case_names(folder: Path) -> list[str]:
+    """Those of its folders, but for hidden ones."""
     try:
         inner = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     except OSError as error:
