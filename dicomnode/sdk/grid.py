@@ -112,6 +112,10 @@ class Grid:
         at[..., 0] += np.interp(at[..., 0], slices, self.slice_offsets - slices)
         return np.asarray(self.origin_lps + at @ self.steps_lps)
 
+    def centres_lps(self) -> Array:
+        """The centre of every voxel, as (slice, row, column, LPS)."""
+        return self.to_lps(np.moveaxis(np.indices(self.shape), 0, -1))
+
     def to_index(self, points_lps: ArrayLike) -> Array:
         """Fractional (slice, row, column) indices of patient coordinates."""
         at = (np.asarray(points_lps, float) - self.origin_lps) @ np.linalg.inv(self.steps_lps)

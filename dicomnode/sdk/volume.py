@@ -113,9 +113,14 @@ class Mask:
         return np.array([part.start for part in self.box])
 
     @property
+    def indices(self) -> Array:
+        """The (slice, row, column) of each voxel on the grid."""
+        return np.asarray(np.argwhere(self.array) + self.corner)
+
+    @property
     def points_lps(self) -> Array:
         """The centre of each voxel."""
-        return self.grid.to_lps(np.argwhere(self.array) + self.corner)
+        return self.grid.to_lps(self.indices)
 
     def within(self, box: Box) -> Array:
         """The mask as a boolean array over any box of its grid."""

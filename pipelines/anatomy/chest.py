@@ -7,6 +7,7 @@ import numpy as np
 
 from dicomnode.learning.inference import scaled
 from dicomnode.sdk import Array, Grid, Volume
+from pipelines.anatomy.field_of_view import FieldOfView
 
 CHANNELS = ("ct", "mr")
 WINDOW_HU = (-1000.0, 400.0)
@@ -45,6 +46,11 @@ class Chest:
         grid, stated = self.volume.grid, self.volume.acquisition.get("SliceThickness")
         thickness = stated if isinstance(stated, int | float) else 0.0
         return max(grid.coarsest_mm, thickness)
+
+    @cached_property
+    def view(self) -> FieldOfView:
+        """Where the scan ends."""
+        return FieldOfView(self.volume)
 
     @cached_property
     def _level(self) -> float:

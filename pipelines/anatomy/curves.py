@@ -16,11 +16,16 @@ def length_mm(points_lps: Array) -> float:
     return float(along_mm(points_lps)[-1])
 
 
+def points_at(points_lps: Array, places: Array, wanted: Array) -> Array:
+    """A curve's points at other places than its own, which must rise."""
+    return np.stack([np.interp(wanted, places, axis) for axis in points_lps.T], axis=1)
+
+
 def evenly(points_lps: Array, step_mm: float) -> Array:
     """A curve's points at about equal steps, with both of its ends."""
     along = along_mm(points_lps)
     wanted = np.linspace(0, along[-1], max(round(along[-1] / step_mm), 1) + 1)
-    return np.stack([np.interp(wanted, along, axis) for axis in points_lps.T], axis=1)
+    return points_at(points_lps, along, wanted)
 
 
 def frames_along(points_lps: Array) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ def _wing(tissues: Tissues, side: int, shaft: Shaft | None) -> Mask:
         inner_mm = side * top[0] - spread_mm - _MEDIAL_MM
     else:
         inner_mm = side * Mask.from_array(tissues.body, grid).centroid_lps[0] + _FROM_MIDDLE_MM
-    outer = side * grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0] > inner_mm
+    outer = side * tissues.columns_mm > inner_mm
     parts = Mask.from_array(bone.full() & outer, grid).components(least_ml=1.0)
     bones = [p for p in parts if p.volume_ml > parts[0].volume_ml / 5 and p.areas_mm2.max() > 120]
     # A hand may lie on the hip, but in far less muscle.

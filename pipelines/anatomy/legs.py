@@ -102,13 +102,9 @@ class Leg:
         """
         if self.in_pair:
             return self.in_pair
-        grid, (low, high) = self.compartment.grid, self.shaft.span_mm
-        levels = self.tissues.levels_mm
+        levels, (low, high) = self.tissues.levels_mm, self.shaft.span_mm
         beside = (levels >= low) & (levels <= high)
-        leftward_mm = (
-            grid.to_lps([(0, 0, n) for n in range(grid.shape[2])])[:, 0]
-            - self.shaft.at(levels[beside])[:, :1]
-        )
+        leftward_mm = self.tissues.columns_mm - self.shaft.at(levels[beside])[:, :1]
         own = self.compartment.full()[beside]
         other = (self.tissues.flesh[beside] & ~own).sum(axis=1)
         # Where the femoral artery is blocked, the brightest vessel may be a lateral branch.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
-from dicomnode.sdk import Array, Mask, Model, Volume
-from pipelines.anatomy import MODELS
+from dicomnode.sdk import Array, Grid, Mask, Model, Volume
+from pipelines.anatomy import MODELS, planar
 
 LIVER_MODELS = {name: MODELS / name for name in ("liver_coarse", "liver")}
 _MARGIN_MM = 20.0
@@ -28,9 +28,8 @@ class Survey:
 
     @cached_property
     def doubt(self) -> float:
-        """The voxels that may or may not be liver, as a share of those that are. About 0.2."""
-        unsure = np.count_nonzero(np.abs(self.logits["liver"].array) < _UNSURE_LOGIT)
-        return int(unsure) / max(int(self.liver.array.sum()), 1)
+        """See `doubt_of`. About 0.2."""
+        return doubt_of(self.logits["liver"].array, self.liver.array)
 
 
 def survey(ct: Volume, coarse: Model) -> Survey:
@@ -59,13 +58,17 @@ def refine(ct: Volume, found: Survey, fine: Model) -> Volume:
     prior = prior_channel(found.logits["liver"].on(grid).array)
     logit = fine.logits([fine.read(ct, grid), prior], grid)["liver"].array
     logit -= special.logit(fine.threshold)
-    body = Mask.from_array(logit > 0, grid).largest().full()
+    return in_one_piece(logit, grid)
+
+
+def in_one_piece(logit: Array, grid: Grid) -> Volume:
+    """A liver's logit, changed to be positive in its largest piece alone, and all through it."""
     # A tumour that the networks take for something else still lies within the liver.
-    outside, _ = ndimage.label(np.pad(~body, 1, constant_values=True))
-    body = outside[1:-1, 1:-1, 1:-1] != 1
-    return Volume(
-        np.where(body == (logit > 0), logit, np.where(body, 1, -1) * _SURE_LOGIT).astype(
-            np.float32
-        ),
-        grid,
-    )
+    body = planar.filled(Mask.from_array(logit > 0, grid).largest().full())
+    sure = np.where(body, _SURE_LOGIT, -_SURE_LOGIT)
+    return Volume(np.where(body == (logit > 0), logit, sure).astype(np.float32), grid)
+
+
+def doubt_of(logit: Array, liver: Array) -> float:
+    """The voxels that may or may not be liver, as a share of those that are."""
+    return int(np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT)) / max(int(liver.sum()), 1)

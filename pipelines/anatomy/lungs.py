@@ -10,8 +10,8 @@ from scipy import ndimage, special
 
 from dicomnode.sdk import Array, Grid, Mask, Model, Volume, union
 from pipelines.anatomy import MODELS
-from pipelines.anatomy.checks import cut_face_mm2
 from pipelines.anatomy.chest import Chest
+from pipelines.anatomy.field_of_view import FieldOfView
 
 LUNG_MODELS = {"lungs": MODELS / "lungs"}
 Side = Literal["right", "left"]
@@ -49,8 +49,9 @@ class Lungs:
     @cached_property
     def whole(self) -> dict[Side, bool]:
         """Whether each lung is in view, and no more than a tip of it cut off."""
+        view = FieldOfView(self.sketch)
         return {
-            side: bool(mask) and cut_face_mm2(self._on_sketch(mask), self.sketch) < _CUT_FACE_MM2
+            side: bool(mask) and view.cut_face_mm2(self._on_sketch(mask)) < _CUT_FACE_MM2
             for side, mask in self.sides.items()
         }
 
@@ -83,7 +84,7 @@ class Lungs:
 
     def _nearest(self, side: Side, point_lps: Array) -> tuple[Array, float]:
         mask = self.sides[side]
-        indices = np.argwhere(mask.array) + mask.corner
+        indices = mask.indices
         apart = np.linalg.norm(indices - mask.grid.to_index(point_lps), axis=1)
         return indices[apart.argmin()], float(apart.min())
 

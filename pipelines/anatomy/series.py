@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from dicomnode.sdk.pipeline import Match
 
 Condition = dict[str, str]
+# Patterns for `word`. Each pipeline adds those that matter to it alone.
+CHEST = ("chest", r"th?ora[xc]\w*", r"lung\w*")
+TRUNK = ("cap", "tap")
+HEAD_AND_NECK = ("neck", "head", "brain")
+UNENHANCED = (r"nativ\w*", "plain", r"non.?con\w*", "pre")
 
 
 def word(*patterns: str) -> Condition:

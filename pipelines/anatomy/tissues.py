@@ -38,6 +38,11 @@ class Tissues:
         """The LPS z of each slice."""
         return np.asarray(self.ct.grid.origin_lps[2] + np.arange(len(self.body)) * SLICE_MM)
 
+    @property
+    def columns_mm(self) -> Array:
+        """The LPS x of each column."""
+        return np.asarray(self.ct.grid.origin_lps[0] + np.arange(self.body.shape[2]) * PIXEL_MM)
+
 
 def tissues_of(scan: Volume) -> Tissues:
     """The tissues of a scan, cropped to the body."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dicomnode.sdk import Mask, Refusal, Volume
-from pipelines.anatomy.checks import cut_face_mm2
+from pipelines.anatomy.field_of_view import FieldOfView
 from pipelines.anatomy.liver import Survey
 
 _NO_LIVER = "No liver was found in this series. Send a CT that covers the upper abdomen."
@@ -52,7 +52,7 @@ def is_uncertain(doubt: float) -> bool:
 
 def is_cut_off(liver: Mask, ct: Volume) -> bool:
     """Whether the scan leaves out enough of the liver to change its volume."""
-    return cut_face_mm2(liver, ct) > _CUT_FACE_MM2
+    return FieldOfView(ct).cut_face_mm2(liver) > _CUT_FACE_MM2
 
 
 def check_size(volume_ml: float, cut_off: bool) -> None:

@@ -28,6 +28,7 @@ from pipelines.anatomy.couinaud import (
     Segments,
     segments_of,
 )
+from pipelines.anatomy.field_of_view import FieldOfView
 from pipelines.anatomy.liver import LIVER_MODELS, Survey, other_ways_round, refine, survey
 from pipelines.anatomy.parenchyma import parenchyma_hu
 from pipelines.liver_lesions import gates, measurements, pictures
@@ -150,13 +151,13 @@ def _lesions(
     case: Case, ct: Volume, masks: Sequence[Mask], segments: Segments | None
 ) -> list[Finding]:
     """Largest first, without those below the smallest size searched."""
-    lesions: list[Finding] = []
+    lesions, view = list[Finding](), FieldOfView(ct)
     for mask in sorted(masks, key=lambda mask: -mask.volume_ml):
         diameters = diameters_of(mask)
         if diameters[0].value < case.options["min_diameter_mm"]:
             continue
         label, sizes, attributes = f"Lesion {len(lesions) + 1}", [volume_of(mask), *diameters], []
-        if checks.cut_face_mm2(mask, ct) > 0:
+        if view.cut_face_mm2(mask) > 0:
             case.warn(f"The scan cuts off {label.lower()}, so its size is withheld.")
             sizes = []
         if segments:

@@ -1,10 +1,10 @@
 """Which of a study's series suits the liver best, as far as its header tells."""
 
 from dicomnode.sdk import Input
-from pipelines.anatomy.series import NOT_ANATOMY, word
+from pipelines.anatomy.series import CHEST, HEAD_AND_NECK, NOT_ANATOMY, TRUNK, word
 
-_ABDOMEN = word(r"\w*(abd|liver|leber|foie|hepat|fegato|body)\w*", "cap", "tap", "ap")
-_ELSEWHERE = word("chest", r"th?ora[xc]\w*", r"lung\w*", "neck", "head", "brain", r"pelvi\w*")
+_ABDOMEN = word(r"\w*(abd|liver|leber|foie|hepat|fegato|body)\w*", *TRUNK, "ap")
+_ELSEWHERE = word(*CHEST, *HEAD_AND_NECK, r"pelvi\w*")
 _PORTAL = word(r"port(al|o|ale)\w*", "pvp?", r"ven([oö]\w*)?", r"vein\w*", "70 ?s(ec)?")
 _UNENHANCED = word(
     "nativ[eo]?", "plain", r"pre(?!\W*(op|tace|rfa))(con\w*)?", r"non.?con\w*", "unenhanced",

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from dicomnode.sdk import Array
+from pipelines.anatomy import planar
 
 _OFFSETS, _BLOCK_MM, _ROUNDS = 40, 7.0, 4
 _PRIOR = 0.02
@@ -68,7 +69,7 @@ def _fat_share(products: Array, models: Array) -> Array:
 
 def _lean_prior(weight: Array, block_mm: Array) -> Array:
     """What it costs to call a block fat: less under the skin, and more deep in the body."""
-    bodies = (ndimage.binary_fill_holes(plane > 0.3) for plane in weight)
+    bodies = (planar.filled(plane > 0.3) for plane in weight)
     depth_mm = np.array([ndimage.distance_transform_edt(body, block_mm) for body in bodies])
     under_skin = (depth_mm > 0) & (depth_mm < 15)
     return np.asarray(_PRIOR * ((depth_mm > 35).astype(np.float32) - under_skin), np.float32)

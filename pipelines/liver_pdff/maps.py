@@ -11,7 +11,7 @@ from dicomnode.sdk import Array, Case, Grid, Refusal, Volume
 from pipelines.liver_pdff import units
 from pipelines.liver_pdff.echo_fit import Fit, fit_complex, fit_magnitudes, magnitudes_resolve_fat
 from pipelines.liver_pdff.echoes import Echoes, comparable, echoes_of
-from pipelines.liver_pdff.physics import LIVER_FAT
+from pipelines.liver_pdff.physics import LIVER_FAT, MHZ_PER_TESLA
 
 _MAGNITUDES = ("water", "fat", "in_phase", "opposed_phase")
 _PDFF_ECHOES = {True: 3, False: 6}  # complex, and magnitudes alone
@@ -57,9 +57,8 @@ def maps_of(case: Case) -> Maps:
     """The scanner's own map if there is one, else a fit of the echoes, else a two-point ratio."""
     grid = case.volume(case.inputs[0]).grid
     given = {name: _on(case, name, grid) for name in case.inputs}
-    for name in [
-        name for name, volume in given.items() if volume.array.min() == volume.array.max()
-    ]:
+    blank = [name for name, volume in given.items() if volume.array.min() == volume.array.max()]
+    for name in blank:
         if name not in ("r2star", "t2star"):
             raise Refusal(f"The {name.partition('/')[0]} images are blank. Send them again.")
         case.warn(f"The {name} map is blank, and was not used.")
@@ -111,7 +110,7 @@ def _protocol(case: Case) -> dict[str, float]:
     if not 0.1 <= stated.get("MagneticFieldStrength", 0) <= 12:  # some write it in gauss
         stated.pop("MagneticFieldStrength", None)
         if 4 < stated.get("ImagingFrequency", 0) < 500:
-            stated["MagneticFieldStrength"] = round(stated["ImagingFrequency"] / 42.577, 1)
+            stated["MagneticFieldStrength"] = round(stated["ImagingFrequency"] / MHZ_PER_TESLA, 1)
     return stated
 
 
@@ -158,7 +157,7 @@ def _from_echoes(maps: Maps, echoes: Echoes) -> Maps:
     if (field_t := maps.protocol.get("MagneticFieldStrength")) is None:
         raise Refusal("The echoes state no field strength. Export them with that tag.")
     # The frequency is exact, where "3 T" may be 2.89.
-    exact_t = maps.protocol.get("ImagingFrequency", 0) / 42.577
+    exact_t = maps.protocol.get("ImagingFrequency", 0) / MHZ_PER_TESLA
     field_t = exact_t if abs(exact_t / field_t - 1) < 0.1 else field_t
     fat = LIVER_FAT.signal(echoes.times_ms, field_t)
     alignment, beats = np.cos(np.angle(fat)), magnitudes_resolve_fat(echoes.times_ms, fat)

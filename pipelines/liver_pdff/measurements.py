@@ -24,7 +24,6 @@ SEGMENTS = SEGMENT_CODES | {
 }
 R2STAR = Code("126395", "DCM", "R2*")
 _FIELD = Code("130542", "DCM", "Magnetic field strength")
-_DIAMETER = Code("81827009", "SCT", "Diameter")
 _GRADE = codes.private("STEATOSIS", "Steatosis grade")
 _GRADES = [
     codes.private(f"STEATOSIS{n}", f"Grade {n} ({word})")
@@ -100,7 +99,7 @@ def of_roi(maps: Maps, fat: Quantity, roi: Mask) -> list[Measurement]:
         values = maps.volume(quantity.set_name).values(roi)
         found += [quantity.mean(values.mean(dtype=float)), quantity.sd(values.std(dtype=float))]
     diameter_mm = 2 * np.sqrt(roi.areas_mm2.sum() / np.pi)
-    size = Measurement("diameter_mm", diameter_mm, _DIAMETER, codes.MILLIMETRE)
+    size = Measurement("diameter_mm", diameter_mm, codes.DIAMETER, codes.MILLIMETRE)
     return [*found, *field_strength(maps), size]
 
 

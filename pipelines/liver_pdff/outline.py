@@ -8,13 +8,14 @@ from scipy import ndimage
 
 from dicomnode.sdk import Array, Grid, Mask, Model, Volume
 from pipelines.anatomy.couinaud import Segments
+from pipelines.anatomy.liver import doubt_of, in_one_piece
 from pipelines.liver_pdff.maps import Maps
 
 SETS = ("water", "fat", "in_phase", "opposed_phase", "fat_fraction", "r2star")
 """The network's channels."""
 ABSENT = -1.0
 _FULL_SCALE = {"fat_fraction": 100.0, "r2star": 400.0}
-_UNSURE_LOGIT, _LIKENESS_LOGIT = 1.75, 1.0
+_LIKENESS_LOGIT = 1.0
 
 
 def channel(name: str, values: Array, seen: Array) -> Array:
@@ -80,12 +81,8 @@ def outline(sets: Mapping[str, Volume], model: Model) -> Outline:
     channels = channels_of(sets, grid)
     logits = model.logits(list(channels.values()), grid)
     logit = logits["liver"].array
-    unsure = np.count_nonzero(np.abs(logit) < _UNSURE_LOGIT)
-    logit = _weighed_by_looks(logit, [channels[name] for name in sets], grid)
-    body = ndimage.binary_fill_holes(Mask.from_array(logit > 0, grid).largest().full())
-    doubt = unsure / max(int(body.sum()), 1)
-    whole = np.where(body == (logit > 0), logit, np.where(body, 4, -4)).astype(np.float32)
-    return Outline(Volume(whole, grid), logits["left_of_ligament"], float(doubt))
+    liver = in_one_piece(_weighed_by_looks(logit, [channels[name] for name in sets], grid), grid)
+    return Outline(liver, logits["left_of_ligament"], doubt_of(logit, liver.array > 0))
 
 
 def _weighed_by_looks(logit: Array, channels: Sequence[Array], grid: Grid) -> Array:

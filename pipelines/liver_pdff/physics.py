@@ -6,7 +6,7 @@ import numpy as np
 
 from dicomnode.sdk import Array
 
-_HZ_PER_PPM_AND_TESLA = 42.577
+MHZ_PER_TESLA = 42.577
 # Liver and fat T1 in ms at 1.5 T and at 3 T (de Bazelaire et al., Radiology 2004).
 _T1_MS = {"water": (586.0, 809.0), "fat": (343.0, 382.0)}
 
@@ -20,7 +20,7 @@ class Spectrum:
 
     def signal(self, echo_times_ms: Array, field_t: float) -> Array:
         """The complex signal of pure fat at each echo time, water being 1."""
-        hertz = np.array(self.shifts_ppm) * _HZ_PER_PPM_AND_TESLA * field_t
+        hertz = np.array(self.shifts_ppm) * MHZ_PER_TESLA * field_t
         turns = np.exp(2j * np.pi * np.outer(echo_times_ms / 1000, hertz))
         return np.asarray(turns @ self.shares / sum(self.shares))
 

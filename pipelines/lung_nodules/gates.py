@@ -1,4 +1,4 @@
-"""Checks that stop a doubtful search, and what a search can be said to have covered."""
+"""Checks that stop a doubtful search."""
 
 import numpy as np
 
@@ -7,14 +7,11 @@ from dicomnode.sdk.grid import is_at_most
 from pipelines.anatomy import checks
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lungs import Lungs
+from pipelines.lung_nodules.coverage import THIN_CT_MM
 
-PARTIAL = "Partial coverage"
 _NO_LUNGS = "No lungs were found in this series. Send a scan that covers the chest."
-_THICKEST_CT_MM, _THIN_CT_MM = 5.0, 2.5
-_LEAST_CT_MM, _LEAST_MR_MM = 4.0, 10.0
-_USUAL_MR_MM = 6.0  # the paper's slices and their gap
+_THICKEST_CT_MM = 5.0
 _LEAST_IN_VIEW_ML, _LEAST_ADULT_ML, _MOST_ML = 250, 1000, 11_000
-_SHORT_MM, _UNEVEN_RIGHT_SHARE = 150, (0.43, 0.65)
 _AERATED_HU = -500
 _DARKER_THAN, _NOISY_SHARE = 0.5, 0.33
 
@@ -28,7 +25,7 @@ def check_scan(chest: Chest) -> None:
     if not is_at_most(chest.slice_mm, _THICKEST_CT_MM):
         raise Refusal(
             f"The slices are {chest.slice_mm:.3g} mm thick or apart. Send a reconstruction of "
-            f"{_THICKEST_CT_MM:g} mm or thinner, best {_THIN_CT_MM:g} mm or thinner."
+            f"{_THICKEST_CT_MM:g} mm or thinner, best {THIN_CT_MM:g} mm or thinner."
         )
     if chest.volume.array[:, ::4, ::4].min() > -850:
         raise Refusal(
@@ -77,37 +74,3 @@ def noise_warning(chest: Chest, lungs: Lungs) -> str | None:
 def _around(lungs: Lungs) -> Array:
     wall = lungs.on_sketch.grown(20) - lungs.on_sketch
     return lungs.sketch.values(wall or lungs.on_sketch)
-
-
-def smallest_mm(chest: Chest) -> float:
-    """The smallest nodule that is searched for. Through thick slices it must fill two."""
-    least_mm, up_to_mm = (
-        (_LEAST_CT_MM, _THIN_CT_MM) if chest.is_ct else (_LEAST_MR_MM, _USUAL_MR_MM)
-    )
-    return least_mm if is_at_most(chest.slice_mm, up_to_mm) else round(2 * chest.slice_mm)
-
-
-def coverage_warning(lungs: Lungs) -> str | None:
-    """What was not searched."""
-    absent = [side for side, mask in lungs.sides.items() if not mask]
-    cut = [side for side, whole in lungs.whole.items() if not whole and side not in absent]
-    parts = [f"no {side} lung was found" for side in absent]
-    if cut:
-        parts.append(f"the scan cuts off {'both lungs' if len(cut) > 1 else f'the {cut[0]} lung'}")
-    if not parts:
-        return _airless_warning(lungs)
-    return (
-        f"{PARTIAL}: {' and '.join(parts)}. Only the {lungs.both.volume_ml / 1000:.1f} L "
-        "of lung in view was searched, and zones are estimates."
-    )
-
-
-def _airless_warning(lungs: Lungs) -> str | None:
-    heights_mm = [np.ptp(mask.bounds_lps()[:, 2]) for mask in lungs.sides.values()]
-    low, high = _UNEVEN_RIGHT_SHARE
-    if min(heights_mm) >= _SHORT_MM and low <= lungs.right_share <= high:
-        return None
-    return (
-        "A lung is short or much smaller than the other, as with effusion, collapse, surgery or a "
-        "shallow breath. Airless lung was not searched, and zones are thirds of what holds air."
-    )

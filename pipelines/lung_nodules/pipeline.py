@@ -15,18 +15,16 @@ from dicomnode.sdk import (
     long_axis_of,
     volume_of,
 )
-from pipelines.anatomy.checks import cut_face_mm2
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lungs import LUNG_MODELS, Lungs, find_lungs
-from pipelines.lung_nodules import gates, measurements, pictures
+from pipelines.lung_nodules import coverage, gates, measurements, pictures
 from pipelines.lung_nodules import networks as networks  # registers them
 from pipelines.lung_nodules.detection import judge, propose
 from pipelines.lung_nodules.measurements import MASS, MASS_OVER_MM, NODULE
 from pipelines.lung_nodules.merging import Nodule, nodules_of
 from pipelines.lung_nodules.series import CHEST_SCAN
 
-_MOST_CANDIDATES, _MOST_LISTED = 600, 50
-_TOO_MANY = "Too many nodules"
+_MOST_CANDIDATES = 600
 
 
 class LungNodules(Pipeline):
@@ -45,7 +43,7 @@ class LungNodules(Pipeline):
         gates.check_scan(chest)
         lungs = find_lungs(chest, case.model("lungs"))
         gates.check_lungs(chest, lungs)
-        for warning in (gates.coverage_warning(lungs), gates.noise_warning(chest, lungs)):
+        for warning in (coverage.lung_warning(lungs), gates.noise_warning(chest, lungs)):
             if warning:
                 case.warn(warning)
         finder = case.model("ct_candidates" if chest.is_ct else "mr_candidates")
@@ -62,22 +60,19 @@ class LungNodules(Pipeline):
         # Sizes are reported in whole millimetres, and so they are compared.
         least_mm = _smallest_mm(case, chest)
         found = [one for one in found if round(long_axis_of(one.mask).value) >= least_mm]
-        if len(found) > _MOST_LISTED:
-            case.warn(f"{_TOO_MANY}: only the largest {_MOST_LISTED} of {len(found)} are given.")
+        if warning := coverage.count_warning(len(found)):
+            case.warn(warning)
         return [
             _finding(case, chest, lungs, nodule, number)
-            for number, nodule in enumerate(found[:_MOST_LISTED], start=1)
+            for number, nodule in enumerate(found[: coverage.MOST_LISTED], start=1)
         ]
 
     def report(self, case: Case, findings: Sequence[Finding]) -> Report:
-        chest = Chest(case.volume("scan"))
-        partial, more = (
-            any(warning.startswith(start) for warning in case.warnings)
-            for start in (gates.PARTIAL, _TOO_MANY)
-        )
-        count = f"Nodules and masses: {'more than ' * more}{len(findings) or 'none'} detected"
+        chest, covered = Chest(case.volume("scan")), coverage.Coverage.of(case.warnings)
+        more = "more than " if covered.lacks_nodules else ""
+        count = f"Nodules and masses: {more}{len(findings) or 'none'} detected"
         search = (
-            f"{'the lung in view' if partial else 'both lungs'} searched from "
+            f"{'the lung in view' if covered.lacks_lung else 'both lungs'} searched from "
             f"{_smallest_mm(case, chest):g} mm, on {'CT' if chest.is_ct else 'MR'}"
         )
         notes = [
@@ -96,7 +91,7 @@ class LungNodules(Pipeline):
 
 
 def _smallest_mm(case: Case, chest: Chest) -> float:
-    return max(float(case.options["min_diameter_mm"]), gates.smallest_mm(chest))
+    return max(float(case.options["min_diameter_mm"]), coverage.smallest_mm(chest))
 
 
 def _finding(case: Case, chest: Chest, lungs: Lungs, nodule: Nodule, number: int) -> Finding:
@@ -107,7 +102,7 @@ def _finding(case: Case, chest: Chest, lungs: Lungs, nodule: Nodule, number: int
     label, sizes = f"{kind.code.meaning} {number}", [*diameters, volume_of(mask)]
     numbers: list[Measurement] = []
     properties = measurements.place_of(lungs, mask, kind is MASS)
-    if cut_face_mm2(mask, chest.volume) > 0:
+    if chest.view.cut_face_mm2(mask) > 0:
         case.warn(f"The scan cuts off {label.lower()}, so its measurements are withheld.")
         sizes = []
     elif not nodule.is_sure:

@@ -1,10 +1,10 @@
 """Which of a study's series suits the lungs best, as far as its header tells."""
 
 from dicomnode.sdk import Input
-from pipelines.anatomy.series import NOT_ANATOMY, word
+from pipelines.anatomy.series import CHEST, HEAD_AND_NECK, NOT_ANATOMY, TRUNK, word
 
-_ELSEWHERE = word(r"\w*(abd|liver|leber|pelvi)\w*", "neck", "hals", "head", "brain", r"\w*spine")
-_CHEST = word("chest", r"th?ora[xc]\w*", r"lung\w*", r"pulmo\w*", "poumons?", "cap", "tap")
+_ELSEWHERE = word(r"\w*(abd|liver|leber|pelvi)\w*", *HEAD_AND_NECK, "hals", r"\w*spine")
+_CHEST = word(*CHEST, *TRUNK, r"pulmo\w*", "poumons?")
 _NOT_ANATOMICAL = word(
     "e?adc", "dwi", "diff(usion)?", "tracew", "sub", r"subtr\w*", r"t[12].?map\w*"
 )

@@ -57,7 +57,7 @@ def coarse_pass(ct: Volume, fine: Grid, model: Model, region: Volume) -> Volume:
     core = COARSE_TILE - 2 * _COARSE_MARGIN
     counts = -(-np.array(grid.shape) // core)
     sparse = Grid.regular(tuple(counts * core // 4), grid.origin_lps, grid.steps_lps * 4)
-    wanted = values_at(region, sparse.to_lps(np.moveaxis(np.indices(sparse.shape), 0, -1))) < 4
+    wanted = values_at(region, sparse.centres_lps()) < 4
     corners = np.unique(np.argwhere(wanted) * 4 // core, axis=0) * core
     image = scaled(ct.on(grid, window=model.window).array, model.window)
     image = np.pad(image, (_COARSE_MARGIN, COARSE_TILE), mode="edge")

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dicomnode.sdk import Case, Finding, Measurement, Pipeline, Report, codes
+from pipelines.anatomy.field_of_view import FieldOfView
 from pipelines.perforators import gates, pictures, ranking, terms
 from pipelines.perforators.arteries import Models
 from pipelines.perforators.branches import SIZEABLE_MM
+from pipelines.perforators.candidate import least_diameter_mm
 from pipelines.perforators.series import ANGIOGRAM
 from pipelines.perforators.skin_map import skin_map
-from pipelines.perforators.thigh import Thigh, least_diameter_mm
+from pipelines.perforators.thigh import Thigh
 
 
 class Perforators(Pipeline):
@@ -21,7 +23,8 @@ class Perforators(Pipeline):
     def run(self, case: Case) -> list[Finding]:
         ct = case.volume("ct")
         gates.check_scan(ct, case.warn)
-        thighs = [Thigh(ct, leg, side, case.warn) for leg, side in gates.sound_legs(ct, case.warn)]
+        view, legs = FieldOfView(ct), gates.sound_legs(ct, case.warn)
+        thighs = [Thigh(ct, view, leg, side, case.warn) for leg, side in legs]
         models = Models(*map(case.model, ("arteries_coarse", "arteries", "fusion")))
         return [finding for thigh in thighs for finding in thigh.findings(thigh.voxels(models))]
 

@@ -1,30 +1,14 @@
 """Which of a study's series suits the perforators best, as far as its header tells."""
 
 from dicomnode.sdk import Input
-from pipelines.anatomy.series import NOT_ANATOMY, word
+from pipelines.anatomy.series import NOT_ANATOMY, UNENHANCED, word
 from pipelines.perforators.gates import MOST_SLICE_MM
 
-_NOT_ARTERIAL = word(
-    r"nativ\w*",
-    "plain",
-    r"non.?con\w*",
-    "unenhanced",
-    "pre",
-    "vnc",
-    r"ven[oöe]\w*",
-    r"delay\w*",
-    "late",
-)
+_NOT_ARTERIAL = word(*UNENHANCED, "unenhanced", "vnc", r"ven[oöe]\w*", r"delay\w*", "late")
 _LEGS = word(
-    r"thighs?",
-    r"legs?",
-    "run.?off",
-    r"\w*bein\w*",
-    "oberschenkel",
-    "cuisses?",
-    r"extrem\w*",
+    "thighs?", "legs?", "run.?off", r"\w*bein\w*", "oberschenkel", "cuisses?", r"extrem\w*",
     r"perforat\w*",
-)
+)  # fmt: skip
 
 ANGIOGRAM = Input(
     modality="CT",

@@ -7,7 +7,7 @@ from pipelines.anatomy.legs import LEFT, RIGHT
 from pipelines.perforators.branches import Source
 
 _THIGH = Code("68367000", "SCT", "Thigh")
-ARTERIES = Kind("artery", Code("51114001", "SCT", "Artery"), colour=(235, 60, 50), site=_THIGH)
+ARTERIES = Kind("artery", codes.ARTERY, colour=(235, 60, 50), site=_THIGH)
 PERFORATOR = Kind(
     "perforator",
     codes.private("PERFORATOR", "Perforating artery"),

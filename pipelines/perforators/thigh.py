@@ -10,14 +10,14 @@ from scipy.spatial.distance import cdist
 from dicomnode.sdk import Array, Finding, Kind, Measurement, Volume, codes
 from dicomnode.sdk.grid import triple
 from pipelines.anatomy.centrelines import Voxels, trace
-from pipelines.anatomy.checks import clearance_of
-from pipelines.anatomy.curves import evenly
+from pipelines.anatomy.field_of_view import FieldOfView
 from pipelines.anatomy.landmarks import iliac_spine, patella_border
 from pipelines.anatomy.legs import Leg
 from pipelines.anatomy.planar import values_at
-from pipelines.perforators import profiles, ranking, terms
+from pipelines.perforators import ranking, terms
 from pipelines.perforators.arteries import Models, arteries_in, grid_within
 from pipelines.perforators.branches import Branches, Piercing
+from pipelines.perforators.candidate import Candidate
 from pipelines.perforators.tape import Line
 
 SECTOR_DEG = (-40.0, 140.0)
@@ -25,10 +25,6 @@ SECTOR_DEG = (-40.0, 140.0)
 _ARTERIES_MM, _PERFORATORS_MM = (-140.0, 170.0), (-45.0, 50.0)
 """How far below and above the femur's shaft each are sought."""
 _LINE_MM = (300.0, 620.0)
-_MOST_DIAMETER_MM = 3.6
-_LEAST_IN_MUSCLE_MM = 7.0
-_LEAST_LOOSE_MM = 8.0
-"""What must be seen under the fascia of a perforator that can't be traced to a source."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,7 @@ class Thigh:
     """One leg of a scan, and what is found in it."""
 
     ct: Volume
+    view: FieldOfView
     leg: Leg
     side: int
     warn: Callable[[str], None]
@@ -106,13 +103,9 @@ class Thigh:
         away = points_lps - self.leg.shaft.at(points_lps[..., 2])
         return np.asarray(np.degrees(np.arctan2(self.side * away[..., 0], -away[..., 1])))
 
-    @cached_property
-    def _clearance(self) -> Volume:
-        return clearance_of(self.ct)
-
     def _is_seen(self, points_lps: Array) -> bool:
         """Whether points lie well within the field of view, whose edge looks like skin."""
-        return bool((values_at(self._clearance, points_lps) > 3.5).all())
+        return bool((values_at(self.view.clearance_mm, points_lps) > 3.5).all())
 
     def _on_skin(self, point_lps: Array) -> Array | None:
         """The nearest point of the skin, unless the field of view may hide a nearer one."""
@@ -164,66 +157,18 @@ class Thigh:
     def _perforator(
         self, branches: Branches, piercing: Piercing, blood_hu: float
     ) -> Finding | None:
-        point, tree = piercing.point_lps, branches.skeleton
+        point = piercing.point_lps
         low, high = np.add(self.leg.shaft.span_mm, _PERFORATORS_MM)
         in_sector = SECTOR_DEG[0] < self._angles_deg(point) < SECTOR_DEG[1]
         if not (in_sector and low < point[2] < high and self._is_seen(point)):
             return None
-        supply, route = branches.supply(piercing), piercing.route
-        past_mm = tree.along_mm[route] - piercing.along_mm
-
-        def stretch(first_mm: float, last_mm: float) -> Array:
-            wanted = np.arange(
-                max(first_mm, past_mm[0]), min(last_mm, past_mm[-1]), profiles.STEP_MM
-            )
-            return np.stack([np.interp(wanted, past_mm, a) for a in tree.points_lps[route].T], 1)
-
-        diameter_mm = profiles.diameter_mm(self.ct, stretch(-6, min(4, past_mm[-1] - 1)), blood_hu)
-        if diameter_mm and diameter_mm > _MOST_DIAMETER_MM:
+        candidate = Candidate(self.ct, branches, piercing, blood_hu, self._muscle_hu)
+        if not candidate.is_perforator:
             return None
-        if diameter_mm and diameter_mm < least_diameter_mm(self.ct):
-            diameter_mm = None
-        # By itself, a faint thread may be noise, and one no brighter than muscle a vein.
-        is_bright = np.percentile(values_at(self.ct, stretch(-8, 4)), 75) > self._muscle_hu + 30
-        is_clear = diameter_mm and is_bright and piercing.along_mm > _LEAST_LOOSE_MM
-        if not (supply.source or is_clear):
-            return None
-        deep = stretch(min(tree.along_mm[supply.leaves] - piercing.along_mm, -4), 0)
-        muscle_mm = profiles.in_muscle(self.ct, deep, self._muscle_hu).sum() * profiles.STEP_MM
-        course = (
-            terms.MUSCULOCUTANEOUS if muscle_mm >= _LEAST_IN_MUSCLE_MM else terms.SEPTOCUTANEOUS
-        )
         skin = self._on_skin(point)
         offsets = self._line.offsets_mm(skin) if self._line and skin is not None else None
-        start_mm = tree.along_mm[supply.leaves if supply.origin is None else supply.origin]
-        drawn = stretch(min(start_mm - piercing.along_mm, -4), np.inf)
-        return Finding(
-            terms.PERFORATOR,
-            measurements=terms.lengths(
-                diameter_mm=diameter_mm,
-                pedicle_length_mm=None if supply.origin is None else piercing.along_mm - start_mm,
-                intramuscular_length_mm=muscle_mm if supply.source else None,
-                fat_thickness_mm=None if skin is None else float(np.linalg.norm(skin - point)),
-                along_mm=offsets[0] if offsets else None,
-                across_mm=offsets[1] if offsets else None,
-            ),
-            attributes=terms.properties(
-                side=terms.SIDES[self.side],
-                source=terms.SOURCES[supply.source] if supply.source else None,
-                # An artery that was not followed to its source may yet enter muscle.
-                type=course if supply.source or course == terms.MUSCULOCUTANEOUS else None,
-                diameter=None if diameter_mm else terms.BELOW_RESOLUTION,
-            ),
-            point_lps=triple(point),
-            skin_lps=None if skin is None else triple(skin),
-            course_lps=[triple(one) for one in evenly(drawn, 1.5)],
-        )
+        return candidate.finding(terms.SIDES[self.side], skin, offsets)
 
     @cached_property
     def _muscle_hu(self) -> float:
         return float(np.median(self.leg.tissues.ct.values(self.leg.muscle)))
-
-
-def least_diameter_mm(ct: Volume) -> float:
-    """Below this, a width rests on assumed contrast alone, and is not given."""
-    return max(0.7, *ct.grid.spacing_mm[1:])

@@ -31,7 +31,7 @@ class Arch:
         mask = logit.above(0).largest()
         if mask.volume_ml < _LEAST_AORTA_ML:
             raise Refusal(NO_ARCH)
-        at = np.argwhere(mask.array) + mask.corner
+        at = mask.indices
         skeleton, _ = trace(Voxels(mask.grid, at, np.ones(len(at)), np.ones(len(at))), _lower_end)
         route = skeleton.route(int(skeleton.along_mm.argmax()))
         course = curves.evenly(skeleton.points_lps[route[::-1]], 2.0)

@@ -2,88 +2,26 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import ndimage
 from skimage.feature import canny
 
-from dicomnode.sdk import Array, Finding, Grid, Mask, Picture, Volume, union
+from dicomnode.sdk import Array, Kind, Picture
 from dicomnode.sdk.drawing import Sheet, shade
 from dicomnode.sdk.rendering import Surface, render, smoothed, view_of
-from pipelines.anatomy import curves, planar
+from pipelines.anatomy import planar
 from pipelines.tevar import terms
-from pipelines.tevar.arch import diameters_along
 from pipelines.tevar.camera import Pose, Screen
-from pipelines.tevar.drr import Caster
 from pipelines.tevar.matching import Detail
-from pipelines.tevar.xray import Frame, angles_in_words
+from pipelines.tevar.prepared import Anatomy
+from pipelines.tevar.xray import Frame
 
 VOID = "The overlay is void once the table or the C-arm moves."
 MOTION_MM = (3.0, 8.0)
 """How far the arch moves with the pulse and the breath: the paper's mean, and its most."""
-_TICK_MM, _TICKS = 20.0, 13
 _SIDE_PX = 420
-
-
-@dataclass(frozen=True)
-class Anatomy:
-    """The findings in the CT that are drawn. Any may have been dropped in review."""
-
-    findings: Sequence[Finding]
-
-    def _of(self, *kinds: object) -> list[Finding]:
-        return [finding for finding in self.findings if finding.kind in kinds]
-
-    @property
-    def origins(self) -> list[Finding]:
-        """Of the branches."""
-        return self._of(terms.BRANCH)
-
-    @property
-    def origins_lps(self) -> Array:
-        """A row for each."""
-        return np.reshape([one.marks["point"] for one in self.origins], (-1, 3))
-
-    def mask(self, *kinds: object) -> Mask | None:
-        """Of some kinds together."""
-        masks = [finding.mask for finding in self._of(*kinds) if finding.mask]
-        return union(masks, masks[0].grid) if masks else None
-
-    def _caster(self, *kinds: object) -> Caster | None:
-        if not (mask := self.mask(*kinds)):
-            return None
-        grid = Grid.axial(mask.bounds_lps(3), (1.5, 1.5, 1.5))
-        return Caster(Volume(mask.share_on(grid, outside=0), grid))
-
-    @cached_property
-    def casters(self) -> tuple[Caster | None, ...]:
-        """Of the aorta, its branches and the bone."""
-        return tuple(self._caster(kind) for kind in (terms.AORTA, terms.ARTERIES, terms.BONE))
-
-    @cached_property
-    def ruler(self) -> list[tuple[float, Array, float | None]]:
-        """Marks down the centreline from the left subclavian artery: distance, point, diameter."""
-        start = [f for f in self.origins if f.attribute("name") == terms.NAMES["left subclavian"]]
-        aortas = self._of(terms.AORTA)
-        if not (start and aortas and aortas[0].mask):
-            return []
-        course = np.array(aortas[0].course_lps)
-        along = curves.along_mm(course)
-        along -= along[np.linalg.norm(course - start[0].point_lps, axis=1).argmin()]
-        marks = np.arange(0, min(along[-1] - 15, _TICKS * _TICK_MM), _TICK_MM)
-        at = np.abs(along - marks[:, None]).argmin(axis=1)
-        return list(
-            zip(marks, course[at], diameters_along(aortas[0].mask, course, at), strict=True)
-        )
-
-    @property
-    def opening(self) -> str:
-        """The angle that best opens the arch, in words."""
-        values = [m.value for aorta in self._of(terms.AORTA) for m in aorta.measurements]
-        return f"The arch opens best at {angles_in_words(*values)}." if values else ""
 
 
 def _xray(sheet: Sheet, frame: Frame, pose: Pose) -> tuple[Axes, Screen]:
@@ -99,16 +37,8 @@ def _xray(sheet: Sheet, frame: Frame, pose: Pose) -> tuple[Axes, Screen]:
     for letter, way in (("L", pose.axes[:2, 0]), ("R", -pose.axes[:2, 0]), ("H", pose.axes[:2, 2])):
         if np.abs(way).max() > 0.3:
             x, y = np.round(way / np.abs(way).max() * 0.7) * (right, down) * 0.95
-            axes.text(
-                x,
-                y,
-                letter,
-                color="yellow",
-                size=14,
-                ha="center",
-                va="center",
-                backgroundcolor="black",
-            )
+            axes.text(x, y, letter, color="yellow", size=14, ha="center", va="center",
+                      backgroundcolor="black")  # fmt: skip
     return axes, screen
 
 
@@ -118,30 +48,9 @@ def overlay(
     """The aorta's outline, the bands within which it moves, the origins and the ruler."""
     sheet = Sheet(title, 920)
     axes, screen = _xray(sheet, frame, pose)
-    right, down = map(np.ravel, screen.offsets_mm)
     for caster, kind in zip(anatomy.casters, (terms.AORTA, terms.ARTERIES), strict=False):
-        depth_mm = caster.cast(pose, screen)[0] if caster else np.zeros(screen.shape)
-        if not depth_mm.min() < 2 < depth_mm.max():
-            continue
-        axes.contour(
-            right,
-            down,
-            depth_mm,
-            [2],
-            colors=[shade(kind.colour)],
-            linewidths=1.6 if kind == terms.AORTA else 0.9,
-        )
-        if kind == terms.AORTA:
-            away_mm = (planar.depth(depth_mm < 2) + planar.depth(depth_mm >= 2)) * screen.pixel_mm[
-                0
-            ]
-            axes.contourf(
-                right,
-                down,
-                away_mm,
-                [0, *MOTION_MM],
-                colors=[(1, 0.2, 0.2, 0.22), (1, 0.2, 0.2, 0.08)],
-            )
+        if caster:
+            _vessel(axes, screen, caster.cast(pose, screen)[0], kind)
     _origins(axes, anatomy, pose.flat_mm(anatomy.origins_lps))
     if anatomy.ruler:
         marks = pose.flat_mm([point for _, point, _ in anatomy.ruler])
@@ -158,15 +67,26 @@ def overlay(
     return sheet.picture()
 
 
+def _vessel(axes: Axes, screen: Screen, depth_mm: Array, kind: Kind) -> None:
+    """Its outline, from the depth of it that each ray crosses; for the aorta, the bands too."""
+    if not depth_mm.min() < 2 < depth_mm.max():
+        return
+    right, down = map(np.ravel, screen.offsets_mm)
+    width = 1.6 if kind == terms.AORTA else 0.9
+    axes.contour(right, down, depth_mm, [2], colors=[shade(kind.colour)], linewidths=width)
+    if kind == terms.AORTA:
+        away_mm = (planar.depth(depth_mm < 2) + planar.depth(depth_mm >= 2)) * screen.pixel_mm[0]
+        bands = [(1, 0.2, 0.2, 0.22), (1, 0.2, 0.2, 0.08)]
+        axes.contourf(right, down, away_mm, [0, *MOTION_MM], colors=bands)
+
+
 def _origins(axes: Axes, anatomy: Anatomy, dots: Array) -> None:
     """A dot on each, with the names fanned out above in the order in which the dots appear."""
     box = {"facecolor": "black", "alpha": 0.6, "pad": 1, "linewidth": 0}
     arrow = {"arrowstyle": "-", "color": "yellow", "linewidth": 0.6}
     for rank, n in enumerate(np.argsort(dots[:, 0])):
-        name, offset = (
-            terms.SHORT[anatomy.origins[n].attribute("name")],
-            (rank - (len(dots) - 1) / 2) * 44,
-        )
+        name = terms.SHORT[anatomy.origins[n].attribute("name")]
+        offset = (rank - (len(dots) - 1) / 2) * 44
         axes.plot(*dots[n], "o", color="yellow", markersize=6, markeredgecolor="black")
         axes.annotate(name, dots[n], (offset, 42), textcoords="offset points", color="yellow",
                       size=10, ha="center", bbox=box, arrowprops=arrow)  # fmt: skip
@@ -222,10 +142,6 @@ def prepared(anatomy: Anatomy) -> list[Picture]:
         axes.plot(marks[:, 2], marks[:, 1], "+-", color="cyan", linewidth=0.7)
         _origins(axes, anatomy, view.to_index(anatomy.origins_lps)[:, :0:-1])
         axes.set(xlim=(120, 540), ylim=(660, 0))
-    sheet.text(
-        0.715,
-        0.92,
-        "\n".join([anatomy.opening.replace(" at ", " at\n"), "", *_ruler_lines(anatomy)]),
-        11.5,
-    )
+    lines = [anatomy.opening.replace(" at ", " at\n"), "", *_ruler_lines(anatomy)]
+    sheet.text(0.715, 0.92, "\n".join(lines), 11.5)
     return [sheet.picture()]

@@ -96,7 +96,7 @@ def _dome_mm(hu: Array, levels_mm: Array, arch_mm: float) -> float:
 
 def _spine(bone: Array, grid: Grid, arch_lps: Array) -> Array:
     """In each slice, the largest mass of bone behind the arch and near the middle."""
-    places = grid.to_lps(np.insert(np.moveaxis(np.indices(grid.shape[1:]), 0, -1), 0, 0, axis=-1))
+    places = grid.centres_lps()[0]
     near = (np.abs(places[..., 0] - arch_lps[0]) < 75) & (places[..., 1] > arch_lps[1] - 30)
     mass = ndimage.gaussian_filter(bone, (4, 3.5, 3.5)) * near
     rows, columns = np.unravel_index(mass.reshape(len(mass), -1).argmax(axis=1), mass.shape[1:])

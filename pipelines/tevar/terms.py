@@ -3,9 +3,8 @@
 from dicomnode.sdk import Code, Kind, codes
 from pipelines.tevar.naming import Name
 
-_ARTERY = Code("51114001", "SCT", "Artery")
 AORTA = Kind("aorta", Code("15825003", "SCT", "Aorta"), colour=(255, 60, 60))
-ARTERIES = Kind("artery", _ARTERY, colour=(255, 150, 40))
+ARTERIES = Kind("artery", codes.ARTERY, colour=(255, 150, 40))
 BRANCH = Kind(
     "branch",
     codes.private("ARCHORIGIN", "Origin of an arch branch"),

@@ -11,7 +11,7 @@ from dicomnode.imaging.nifti import write_nifti
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Grid, Mask, Refusal, Volume
 from dicomnode.testing import run_pipeline
-from pipelines.anatomy.checks import cut_face_mm2
+from pipelines.anatomy.field_of_view import FieldOfView
 from pipelines.liver_lesions import gates
 from pipelines.liver_lesions.lab.phantom import abdomen
 
@@ -126,7 +126,7 @@ def test_a_tip_that_only_grazes_the_scans_end_keeps_its_volume(phantom):
     tip = Mask.from_array(
         np.ones((20, 8, 8)), phantom.ct.grid, (slice(0, 20), slice(90, 98), slice(90, 98))
     )
-    assert cut_face_mm2(tip, phantom.ct) == 144
+    assert FieldOfView(phantom.ct).cut_face_mm2(tip) == 144
     assert not gates.is_cut_off(tip, phantom.ct)
 
 

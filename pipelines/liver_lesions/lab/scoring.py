@@ -1,24 +1,22 @@
 """Scores `liver_lesions` against public labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from dicomnode.learning import metrics
 from dicomnode.learning.lab import Split, Tables, Watch
-from dicomnode.sdk import Finding, Mask, long_axis_of
-from dicomnode.sdk.volume import union
+from dicomnode.sdk import Finding, Mask, long_axis_of, union
 from dicomnode.testing import run_pipeline
 from dicomnode.worker.models import load_model
 from pipelines.anatomy.couinaud import NUMERALS, segments_of
 from pipelines.anatomy.lab.couinaud_cases import true_segments
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, Scan, scans
+from pipelines.anatomy.lab.rows import Row, by, means, totals
 from pipelines.liver_lesions.detection import Region, candidates
 from pipelines.liver_lesions.pipeline import LiverLesions
 
-Row = dict[str, Any]
 _HEADS = {"2D": "2d", "3D": "3d", "fused": "final"}
 _MEASURABLE_MM = 10.0
 
@@ -38,21 +36,16 @@ def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
             liver = findings[0].mask if findings else None
             heads += [_head_row(scan, liver, truth["lesion"])] if truth["lesion"] else []
             segments.append(_segment_row(scan, liver))
-    groups = {
-        name: [row for row in livers if row["collection"] == name] for name in LIVER_COLLECTIONS
-    }
     return {
         "Liver, each scan": livers,
-        "Liver": [
-            {"collection": name} | _liver_summary(rows) for name, rows in groups.items() if rows
-        ],
+        "Liver": by(livers, "collection", _liver_summary),
         "Lesions, each scan": lesions,
         "Lesions": [_lesion_summary(lesions, errors_mm)],
         "Lesion Dice of each H-DenseUNet output (that stage alone, in the job's liver)": [
-            {"scans": len(heads)} | _means(heads, _HEADS)
+            {"scans": len(heads)} | means(heads, _HEADS)
         ],
         "Dice of each Couinaud segment (that stage alone, in the job's liver)": [
-            {"scans": len(segments)} | _means(segments, NUMERALS)
+            {"scans": len(segments)} | means(segments, NUMERALS)
         ],
     }
 
@@ -114,15 +107,10 @@ def _segment_row(scan: Scan, liver: Mask | None) -> Row:
     }
 
 
-def _means(rows: Sequence[Row], keys: Iterable[str]) -> Row:
-    values = {key: [row[key] for row in rows if key in row] for key in keys}
-    return {key: float(np.mean(some)) for key, some in values.items() if some}
-
-
 def _overall(rows: Sequence[Row]) -> Row:
     errors = [abs(row["volume_error_percent"]) for row in rows if "volume_error_percent" in row]
     median = {"median_volume_error_percent": float(np.median(errors))} if errors else {}
-    return _means(rows, ("dice", "jaccard", "accuracy", "auc", "hausdorff_mm")) | median
+    return means(rows, ("dice", "jaccard", "accuracy", "auc", "hausdorff_mm")) | median
 
 
 def _liver_summary(rows: Sequence[Row]) -> Row:
@@ -133,10 +121,7 @@ def _liver_summary(rows: Sequence[Row]) -> Row:
 
 
 def _lesion_summary(rows: Sequence[Row], errors_mm: Sequence[float]) -> Row:
-    counts = {
-        key: sum(row[key] for row in rows)
-        for key in ("true", "found", "true_10mm", "found_10mm", "false")
-    }
+    counts = totals(rows, ("true", "found", "true_10mm", "found_10mm", "false"))
     lengths = {"median_diameter_error_mm": float(np.median(errors_mm))} if errors_mm else {}
     return (
         {"scans": len(rows), "with_tumours": sum(row["true"] > 0 for row in rows)}

@@ -1,14 +1,12 @@
 """Scores `liver_pdff` on Dixon scans simulated from labelled CTs."""
 
 import itertools
-import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -17,17 +15,17 @@ from scipy import ndimage
 from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Array, Finding, Mask, Model, Volume
-from dicomnode.testing import Outcome, run_pipeline
+from dicomnode.testing import Outcome
 from dicomnode.worker.models import load_model
 from pipelines.anatomy.couinaud import segments_of
 from pipelines.anatomy.lab.datasets import LIVER_COLLECTIONS, scans
+from pipelines.anatomy.lab.rows import Row, by, means, run_on_written, totals
 from pipelines.liver_pdff.lab.body import labelled_body
 from pipelines.liver_pdff.lab.simulation import OTHER_SPECTRA, Scan, simulate
 from pipelines.liver_pdff.lab.vendors import FORMS, write_echoes, write_sets
 from pipelines.liver_pdff.outline import SETS, outline
 from pipelines.liver_pdff.pipeline import LiverPdff
 
-Row = dict[str, Any]
 EACH_SCAN = "Each simulated scan"
 _NOISE, _HEAVY_NOISE = (0.01, 0.025), (0.03, 0.2)
 # The field, the first echo time, the spacing, the count, and the images sent.
@@ -36,6 +34,7 @@ _PROTOCOLS = (
     (3.0, 1.23, 1.23, 6, "M"), (1.5, 2.38, 2.38, 6, "M"),
 )  # fmt: skip
 _SWAPS = ("whole", "half", "dome", "patch")
+_job = partial(run_on_written, "liver_pdff")
 
 
 def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
@@ -61,13 +60,13 @@ def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
     return {
         EACH_SCAN: [{k: v for k, v in row.items() if k != "errors"} for row in rows["maps"]],
         "Scanners' maps": [
-            *_by(rows["maps"], "form", _summary),
+            *by(rows["maps"], "form", _summary),
             {"form": "all"} | _summary(rows["maps"]),
         ],
-        "Planted swaps": _by(rows["swaps"], "swap", _counts),
-        "Fitted echoes": _by(rows["echoes"], "echoes", _summary),
-        "Distance to the ligament (that stage alone)": [_means(rows["ligament"])],
-        "Liver Dice from one noisy set (that stage alone)": [_means(rows["single"])],
+        "Planted swaps": by(rows["swaps"], "swap", _counts),
+        "Fitted echoes": by(rows["echoes"], "echoes", _summary),
+        "Distance to the ligament (that stage alone)": _averaged(rows["ligament"]),
+        "Liver Dice from one noisy set (that stage alone)": _averaged(rows["single"]),
     }
 
 
@@ -75,25 +74,19 @@ def _model(name: str) -> Model:
     return load_model(LiverPdff.model_folders()[name])
 
 
-def _job(write: Callable[[Path], None]) -> Outcome:
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder))
-        return run_pipeline("liver_pdff", folder)
-
-
 def _job_row(outcome: Outcome, scan: Scan) -> Row:
     """An ROI that is refused, withheld or not given as PDFF counts as a miss."""
     truth, grid = Volume(scan.tissue.pdff_percent, scan.grid), scan.grid
     # The job's grid came through DICOM, and equals the scan's to within rounding.
     found = [(f, replace(f.mask, grid=grid)) for f in outcome.findings if f.mask]
-    means = outcome.result["findings"][0]["measurements"] if found else {}
+    stated = outcome.result["findings"][0]["measurements"] if found else {}
     errors = [_error(f, truth, mask) for f, mask in found[1:]]
     return {
         "true_percent": float(truth.values(scan.liver).mean()),
         "refused": outcome.result["reason"],
         "dice": dice(found[0][1], scan.liver) if found else 0.0,
-        "five_rois": means.get("pdff_percent"),
-        "nine_rois": means.get("nine_roi_pdff_percent"),
+        "five_rois": stated.get("pdff_percent"),
+        "nine_rois": stated.get("nine_roi_pdff_percent"),
         "rois": len(errors),
         "on_vessel": sum(bool(mask & scan.planted_vessels) for _, mask in found[1:]),
         "outside": sum(bool(mask - scan.liver) for _, mask in found[1:]),
@@ -116,7 +109,7 @@ def _swap_row(rng: Generator, scan: Scan, kind: str, vendor: str) -> Row:
 
 def swap_region(rng: Generator, scan: Scan, kind: str) -> Array:
     """All, one side of a plane, the liver's top 30 mm, or a ball of 40 to 60 mm within it."""
-    lps = scan.grid.to_lps(np.moveaxis(np.indices(scan.grid.shape), 0, -1))
+    lps = scan.grid.centres_lps()
     if kind == "half":
         return np.asarray((lps - scan.liver.centroid_lps) @ rng.standard_normal(3) > 0)
     if kind == "dome":
@@ -163,18 +156,12 @@ def _single_row(rng: Generator, scan: Scan) -> Row:
     return {n: dice(outline({n: sets[n]}, model).liver_on(scan.grid), scan.liver) for n in SETS[:5]}
 
 
-def _by(rows: Sequence[Row], key: str, sum_up: Callable[[Sequence[Row]], Row]) -> list[Row]:
-    values = dict.fromkeys(row[key] for row in rows)
-    return [{key: v} | sum_up([row for row in rows if row[key] == v]) for v in values]
-
-
 def _counts(rows: Sequence[Row]) -> Row:
-    return {key: sum(row[key] for row in rows) for key in ("planted", "refused", "named_as_swap")}
+    return totals(rows, ("planted", "refused", "named_as_swap"))
 
 
-def _means(rows: Sequence[Row]) -> Row:
-    keys = rows[0] if rows else ()
-    return {"scans": len(rows)} | {key: float(np.mean([row[key] for row in rows])) for key in keys}
+def _averaged(rows: Sequence[Row]) -> list[Row]:
+    return [{"scans": len(rows)} | means(rows)]
 
 
 def _summary(rows: Sequence[Row]) -> Row:
@@ -184,11 +171,11 @@ def _summary(rows: Sequence[Row]) -> Row:
         "scans": len(rows),
         "refused": sum(bool(row["refused"]) for row in rows),
         "with_mean_of_five": sum(row["five_rois"] is not None for row in rows),
-        "dice": float(np.mean([row["dice"] for row in rows])),
+        **means(rows, ["dice"]),
         "rois_due": 14 * len(rows),
         "rois": len(errors),
         "within_half_point": int((errors <= 0.5).sum()),
         "within_one_point": int((errors <= 1).sum()),
         **{key: float(value) for key, value in sizes.items()},
-        **{key: sum(row[key] for row in rows) for key in ("on_vessel", "outside")},
+        **totals(rows, ("on_vessel", "outside")),
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -13,13 +12,13 @@ from dicomnode.sdk import Mask, Volume, long_axis_of
 from dicomnode.worker.models import load_model
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lab.datasets import scans
+from pipelines.anatomy.lab.rows import Row
 from pipelines.lung_nodules import signs
 from pipelines.lung_nodules.density import density_of
 from pipelines.lung_nodules.lab.sources import Patch
 from pipelines.lung_nodules.outlining import outline
 from pipelines.lung_nodules.surroundings import Surroundings
 
-Row = dict[str, Any]
 Outlined = Sequence[tuple[Patch, Mask]]
 _FIRST_GUESS_MM = 15.0
 PATCH_SLICE_MM = 2.0

@@ -1,21 +1,18 @@
 """Scores `lung_nodules`: whole jobs with gates on, and the outline and signs on real patches."""
 
 import itertools
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from dicomnode.imaging.nifti import write_nifti
 from dicomnode.learning import metrics
 from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.sdk import Finding, Mask, Volume, long_axis_of
-from dicomnode.testing import run_pipeline
 from pipelines.anatomy.lab.chest_mr import WEIGHTINGS
 from pipelines.anatomy.lab.datasets import scans
+from pipelines.anatomy.lab.rows import Row, run_on_nifti
 from pipelines.anatomy.lab.scenes import Host, hosts
 from pipelines.anatomy.lab.stamps import central_nodule, cut_out
 from pipelines.lung_nodules.lab import patches, simulation
@@ -24,7 +21,6 @@ from pipelines.lung_nodules.lab.recipes import PLAIN_UNET
 from pipelines.lung_nodules.lab.simulation import Paste, Pasted
 from pipelines.lung_nodules.pipeline import LungNodules
 
-Row = dict[str, Any]
 FROC = "FROC on the same scans, nodules of 6 mm or more"
 _FALSE_RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)
 _CT_FROM_MM, _MR_FROM_MM = 6.0, 10.0
@@ -42,9 +38,7 @@ class Scored:
     @classmethod
     def of(cls, case: Pasted, **options: float) -> "Scored":
         """Run the pipeline on a scan saved as NIfTI."""
-        with tempfile.TemporaryDirectory() as folder:
-            write_nifti(Path(folder, "scan.nii"), case.scan.array, case.scan.grid)
-            outcome = run_pipeline("lung_nodules", Path(folder, "scan.nii"), options=options)
+        outcome = run_on_nifti("lung_nodules", case.scan, **options)
         return cls(case, outcome.findings, outcome.result["status"] != "ok")
 
     @property

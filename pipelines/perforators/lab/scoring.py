@@ -1,29 +1,25 @@
 """Scores `perforators`: whole jobs with gates on, and the artery stage beside two others."""
 
-import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from dicomnode.imaging.nifti import write_nifti
 from dicomnode.learning import metrics
 from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.sdk import Array, Finding, Mask, union
-from dicomnode.testing import run_pipeline
+from pipelines.anatomy.lab.rows import Row, means, run_on_nifti, totals
 from pipelines.perforators import terms
 from pipelines.perforators.lab import comparison, truth
 from pipelines.perforators.lab.phantom import Phantom
 from pipelines.perforators.lab.simulation import Angiogram, cases
 from pipelines.perforators.lab.trees import Perforator
 
-Row = dict[str, Any]
 BY_SIZE, BY_NOISE = "Sensitivity by diameter", "Sensitivity by noise, from 1 mm"
 FOUND_WITHIN_MM, FROM_MM = 7.0, 1.0
 _SIZES_MM, _NOISES_HU = (0.5, 0.65, 0.8, 1.0, 1.4, 2.5), (6, 13, 19, 25, 32)
@@ -94,20 +90,13 @@ def _off(finding: Finding, keys: list[str], true: Array | float) -> float | None
     return _apart([terms.value_of(finding, key) for key in keys], true)
 
 
-def findings_of(case: Angiogram) -> list[Finding]:
-    """Run the pipeline on a scan saved as NIfTI."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_nifti(Path(folder, "scan.nii"), case.ct.array, case.ct.grid)
-        return run_pipeline("perforators", Path(folder, "scan.nii")).findings
-
-
 def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
     """Eight phantoms, and eight trees in each real thigh of the split."""
     rng, methods = np.random.default_rng(0), comparison.methods()
     jobs, whole, staged = defaultdict(list), defaultdict(list), defaultdict(list)
     for group, make in watch(list(cases(data, split))):
         case = make()
-        findings = findings_of(case)
+        findings = run_on_nifti("perforators", case.ct).findings
         jobs[group].append(Scored.of(case, findings))
         masks = (Mask(f.mask.array, f.mask.box, case.ct.grid) for f in findings if f.mask)
         whole[group].append(overlap(union(masks, case.ct.grid), case.arteries))
@@ -115,10 +104,8 @@ def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
             for name, method in methods.items():
                 staged[name].append(overlap(method(cube), true))
     return {
-        "Arteries, whole jobs": [{"cases": name} | _means(rows) for name, rows in whole.items()],
-        "Arteries in 50 mm cubes (that stage alone)": [
-            {"method": name} | _means(rows) for name, rows in staged.items()
-        ],
+        "Arteries, whole jobs": _averaged(whole, "cases"),
+        "Arteries in 50 mm cubes (that stage alone)": _averaged(staged, "method"),
         **perforator_tables(jobs),
     }
 
@@ -130,9 +117,8 @@ def overlap(found: Mask, true: Mask) -> Row:
     return figures | ({"avd_mm": metrics.average_hausdorff_mm(found, true)} if found else {})
 
 
-def _means(rows: Sequence[Row]) -> Row:
-    keys = dict.fromkeys(key for row in rows for key in row)
-    return {"count": len(rows)} | {k: float(np.mean([r[k] for r in rows if k in r])) for k in keys}
+def _averaged(groups: Mapping[str, Sequence[Row]], key: str) -> list[Row]:
+    return [{key: name, "count": len(rows)} | means(rows) for name, rows in groups.items()]
 
 
 def perforator_tables(groups: dict[str, list[Scored]]) -> Tables:
@@ -153,8 +139,7 @@ def perforator_tables(groups: dict[str, list[Scored]]) -> Tables:
             for key in ("skin", "offset", "diameter", "pedicle")
         ],
         "Right answers, for those found in phantoms": [
-            {"cases": name, "found": len(rows)}
-            | {key: sum(row[key] for row in rows) for key in ("type", "source")}
+            {"cases": name, "found": len(rows)} | totals(rows, ("type", "source"))
             for name, group in groups.items()
             if (rows := [row for job in group for row in job.errors])
         ],

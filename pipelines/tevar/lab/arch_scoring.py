@@ -1,9 +1,8 @@
 """Scores the preparation of a CT, in whole jobs."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,16 +10,15 @@ from dicomnode.imaging.writer import write_series
 from dicomnode.learning.lab import Split
 from dicomnode.learning.metrics import dice
 from dicomnode.sdk import Array, Mask, Volume
-from dicomnode.testing import run_pipeline
 from pipelines.anatomy.lab.datasets import scans
+from pipelines.anatomy.lab.rows import Row, run_on_written
 from pipelines.tevar import terms
 from pipelines.tevar.lab.arches import VARIANTS, angiogram
 from pipelines.tevar.lab.chests import chests
 from pipelines.tevar.lab.sketches import ENHANCED
 from pipelines.tevar.naming import Name
-from pipelines.tevar.pictures import Anatomy
+from pipelines.tevar.prepared import Anatomy
 
-Row = dict[str, Any]
 _EACH_VARIANT, _FOUND_WITHIN_MM = 5, 9.0
 
 
@@ -47,9 +45,7 @@ def arch_rows(data: Path, split: Split) -> Iterator[Row]:
 
 
 def _scored(ct: Volume, aorta: Mask, origins_lps: Mapping[Name, Array]) -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        write_series(ct, Path(folder))
-        anatomy = Anatomy(run_pipeline("tevar", folder).findings)
+    anatomy = Anatomy(run_on_written("tevar", partial(write_series, ct)).findings)
     mask, left = anatomy.mask(terms.AORTA), anatomy.origins
     on_grid = Mask.from_array(mask.share_on(aorta.grid) > 0.5, aorta.grid) if mask else None
     row: Row = {

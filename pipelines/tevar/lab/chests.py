@@ -11,6 +11,7 @@ from dicomnode.sdk import Array, Grid, Mask, Volume
 from pipelines.anatomy import planar
 from pipelines.anatomy.lab.datasets import Scan, scans
 from pipelines.anatomy.lab.tubes import Tube, drawn, segments_of
+from pipelines.tevar.arch import top_of
 from pipelines.tevar.lab.arches import sketched
 from pipelines.tevar.lab.sketches import AORTAS
 
@@ -42,8 +43,7 @@ class Chest:
     @property
     def top_lps(self) -> Array:
         """The top of the arch."""
-        points = Mask.from_array(self.aorta > 0.5, self.ct.grid).points_lps
-        return np.asarray(points[points[:, 2] > points[:, 2].max() - 3].mean(axis=0))
+        return top_of(Mask.from_array(self.aorta > 0.5, self.ct.grid))
 
 
 def chests(data: Path, split: Split) -> list[Chest]:

@@ -14,7 +14,7 @@ from pipelines.tevar.guessing import EncodedCT, Guesser, centred, pose_from
 from pipelines.tevar.lab.cnn import pair_of
 from pipelines.tevar.lab.recipes import CNN_START
 from pipelines.tevar.matching import PIXELS_MM, Fit, Level, Measure
-from pipelines.tevar.pictures import Anatomy
+from pipelines.tevar.prepared import Anatomy
 from pipelines.tevar.registration import register
 from pipelines.tevar.scene import Scene
 from pipelines.tevar.xray import Frame

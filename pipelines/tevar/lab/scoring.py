@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dicomnode.learning.lab import Split, Tables, Watch
 from dicomnode.sdk import Array, Finding
 from dicomnode.testing import run_pipeline, write_series
 from pipelines.anatomy.lab.datasets import Scan, scans
+from pipelines.anatomy.lab.rows import Row
 from pipelines.tevar import terms
 from pipelines.tevar.camera import Pose, pose_of
 from pipelines.tevar.lab.arch_scoring import arch_rows
@@ -23,7 +23,6 @@ from pipelines.tevar.lab.exposure import View
 from pipelines.tevar.lab.sketches import AORTAS
 from pipelines.tevar.lab.xrays import PIXELS, Patient, write_view
 
-Row = dict[str, Any]
 GROSS_MM = 10.0
 _XRAYS_A_PATIENT, _XRAYS_A_BREATH = 34, 3
 _COMPARED_EVERY, _CROSSED_EVERY = 3, 4
