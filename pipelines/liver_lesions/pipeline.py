@@ -77,8 +77,9 @@ class LiverLesions(Pipeline):
             liver = union([liver, *masks], ct.grid)
         segments = segments_of(liver, case.model("couinaud")) if masks and is_whole else None
         sizes = [volume_of(liver), *diameters_of(liver)] if is_whole else []
+        unsure = liver if gates.is_uncertain(found.doubt) else None
         whole = Finding(LIVER, liver, [*sizes, *attenuation_of(ct, liver)], [phase])
-        return [whole, *_lesions(case, ct, masks, segments)]
+        return [whole, *_lesions(case, ct, masks, segments, unsure)]
 
     def report(self, case: Case, findings: Sequence[Finding]) -> Report:
         ct, (liver, *lesions) = case.volume("ct"), findings
@@ -148,9 +149,12 @@ def _why_not_assessed(case: Case, phase: Attribute) -> str | None:
 
 
 def _lesions(
-    case: Case, ct: Volume, masks: Sequence[Mask], segments: Segments | None
+    case: Case, ct: Volume, masks: Sequence[Mask], segments: Segments | None, unsure: Mask | None
 ) -> list[Finding]:
-    """Largest first, without those below the smallest size searched."""
+    """Largest first, without those below the smallest size searched.
+
+    `unsure` is the liver if its outline is uncertain, as is then a lesion that ends where it does.
+    """
     lesions, view = list[Finding](), FieldOfView(ct)
     for mask in sorted(masks, key=lambda mask: -mask.volume_ml):
         diameters = diameters_of(mask)
@@ -159,6 +163,12 @@ def _lesions(
         label, sizes, attributes = f"Lesion {len(lesions) + 1}", [volume_of(mask), *diameters], []
         if view.cut_face_mm2(mask) > 0:
             case.warn(f"The scan cuts off {label.lower()}, so its size is withheld.")
+            sizes = []
+        elif unsure and mask.grown(1) - unsure:
+            case.warn(
+                f"{label} reaches the liver's uncertain outline, and may lie outside the liver, "
+                "so its size is withheld."
+            )
             sizes = []
         if segments:
             numeral, _ = max(segments.split(mask).items(), key=lambda part: part[1].volume_ml)

@@ -149,6 +149,9 @@ def test_a_mass_beside_the_liver_does_not_become_a_liver_volume(data):
     result = run_pipeline("liver_lesions", data / "liver_ct" / "lits_034" / "image.nii.gz").result
     assert "volume_ml" not in result["findings"][0]["measurements"]
     assert any("outline is uncertain" in warning for warning in result["warnings"])
+    liver, *lesions = (finding["measurements"] for finding in result["findings"])
+    assert [one for one in lesions if one.get("volume_ml", 0) > 2] == []
+    assert liver.get("lesion_volume_ml", 0) < 2
 
 
 def test_a_thigh_a_scout_and_mr_are_refused(data, tmp_path):
