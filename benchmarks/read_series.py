@@ -1,32 +1,33 @@
 """Times a folder of 500 CT slices to a volume, beside SimpleITK's series reader.
 
-python benchmarks/read_series.py [DICOM_FOLDER]
+python -m benchmarks.read_series [DICOM_FOLDER]
 
 Every slice is a copy of one from the folder, by default the phantom, at a new position. Each
 reading has a process of its own, so that no cache helps; imports are not timed.
 """
 
 import multiprocessing
-import statistics
 import sys
 import tempfile
-import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import psutil
 import SimpleITK
 from pydicom import dcmread, uid
 
+from benchmarks.table import Row, medians, print_rows, timed
 from dicomnode.imaging.files import find
 from dicomnode.imaging.series import stacks_of
 from dicomnode.imaging.volumes import load_volume
 from dicomnode.imaging.writer import write_series
 from dicomnode.sdk import Grid
 
-SLICES, TURNS = 500, 5
+SLICES = 500
+SYNTAXES = {"uncompressed": uid.ExplicitVRLittleEndian, "JPEG-LS": uid.JPEGLSLossless}
 
 
 def ours(folder: Path) -> np.ndarray:
@@ -42,14 +43,16 @@ def simpleitk(folder: Path) -> SimpleITK.Image:
     return reader.Execute()
 
 
-def timed(reader: str, folder: Path) -> tuple[float, float]:
-    """Seconds, and peak memory above idle as a multiple of the volume at 16 bits."""
+def in_a_new_process(reader: Callable[[Path], object], folder: Path) -> float:
+    """The seconds that one reading takes there."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(load_codec).result()
+        return process.submit(timed, partial(reader, folder)).result()
+
+
+def load_codec() -> None:
+    """Both readers are then wholly imported."""
     imagecodecs.jpegls_version()
-    idle, start = psutil.Process().memory_info().rss, time.perf_counter()
-    {"ours": ours, "SimpleITK": simpleitk}[reader](folder)
-    seconds = time.perf_counter() - start
-    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return seconds, (peak - idle) / (SLICES * 512 * 512 * 2)
 
 
 def source_slice(scans: Path | None, folder: Path) -> Path:
@@ -76,31 +79,18 @@ def make_series(source: Path, folder: Path, syntax: uid.UID) -> None:
         image.save_as(folder / f"{image.SOPInstanceUID}.dcm", enforce_file_format=True)
 
 
-def main() -> None:
-    """Print a line for each transfer syntax."""
-    with tempfile.TemporaryDirectory() as name:
-        source = source_slice(Path(sys.argv[1]) if sys.argv[1:] else None, Path(name))
-        for syntax in (uid.ExplicitVRLittleEndian, uid.JPEGLSLossless):
-            folder = Path(name, syntax)
-            make_series(source, folder, syntax)
+def rows(source: Path | None, turns: int) -> Iterator[Row]:
+    """One for each transfer syntax."""
+    for title, syntax in SYNTAXES.items():
+        with tempfile.TemporaryDirectory() as name:
+            make_series(source_slice(source, Path(name)), folder := Path(name, "ct"), syntax)
             theirs = SimpleITK.GetArrayFromImage(simpleitk(folder))
             if not np.array_equal(ours(folder).clip(-1024), theirs.clip(-1024)):
                 sys.exit("The two readers disagree.")
-            runs: dict[str, list[tuple[float, float]]] = {"ours": [], "SimpleITK": []}
-            for reader in list(runs) * TURNS:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    runs[reader].append(process.submit(timed, reader, folder).result())
-            seconds = {
-                reader: statistics.median(s for s, _ in some) for reader, some in runs.items()
-            }
-            parts = [
-                f"{r} {seconds[r]:.2f} s, {max(m for _, m in runs[r]):.2f} volumes" for r in runs
-            ]
-            print(
-                f"{syntax.name}: {'; '.join(parts)}; {seconds['SimpleITK'] / seconds['ours']:.1f}x",
-                flush=True,
-            )
+            clocks = (partial(in_a_new_process, reader, folder) for reader in (ours, simpleitk))
+            own, peer = medians(turns, *clocks)
+        yield Row(f"500 slices to a volume, {title}", own, "SimpleITK", peer, ratio=3)
 
 
 if __name__ == "__main__":
-    main()
+    print_rows(rows(Path(sys.argv[1]) if sys.argv[1:] else None, 5))

@@ -133,7 +133,7 @@ def read_instance(path: Path, name: str | None = None, like: Instance | None = N
     `like`, the file read before, makes this faster and changes nothing else.
     """
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             start = file.read(132)
             # Old exports have no preamble, and start with an element of group 2 or 8.
             if start[128:] != b"DICM" and (

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydicom import DataElement, Dataset
-from pydicom.datadict import keyword_dict
+from pydicom.datadict import dictionary_VR, keyword_dict
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
@@ -22,6 +23,7 @@ UNREADABLE = (
     NotImplementedError, BytesLengthException, struct.error,
 )  # fmt: skip
 """What pydicom raises on malformed bytes."""
+_PLAIN_UID = re.compile(rb"[0-9.]+\0?")
 _PHILIPS_FRAME_GROUP, _PHILIPS_SCALE = 0x2005140F, 0x2005100E
 _GE_COMPONENT, _GE_COMPONENTS = 0x0043102F, ("MAGNITUDE", "PHASE", "REAL", "IMAGINARY")
 # An enhanced image keeps these values under other names.
@@ -63,7 +65,10 @@ class Tags:
 
     def text(self, keyword: str) -> str:
         """A value as text; empty if there is none."""
-        return "\\".join(map(str, self.values(keyword)))
+        value = self.get(keyword)
+        if isinstance(value, tuple):
+            return "\\".join(map(str, value))
+        return "" if value is None else str(value)
 
     def values(self, keyword: str) -> tuple[Any, ...]:
         """Every value of a tag."""
@@ -126,6 +131,8 @@ def _decoded(
 ) -> Any:
     if not data or vr == "SQ":
         return None
+    if _PLAIN_UID.fullmatch(data) and (vr or dictionary_VR(tag)) == "UI":  # each slice has its own
+        return data.rstrip(b"\0").decode()
     raw = RawDataElement(BaseTag(tag), vr, len(data), data, 0, vr is None, little)
     try:
         return _plain(convert_raw_data_element(raw, encoding=list(encodings)).value)

@@ -4,6 +4,9 @@ import contextlib
 import select
 import socket
 import ssl
+import struct
+from collections.abc import Iterator
+from functools import cached_property
 
 from pynetdicom.association import Association
 from pynetdicom.transport import AddressInformation, AssociationSocket
@@ -12,8 +15,12 @@ from dicomnode.network.tls import names_in, tls_cause
 
 _WAIT_MS = 4
 _LARGEST_PDU = 32 * 2**20  # far above what the node offers, since some senders ignore that
-_ASSOCIATE_REQUEST = 1
+_ASSOCIATE_REQUEST, _DATA = 1, 4
+_PDU_START, _FRAGMENT_START = struct.Struct(">BxI"), struct.Struct(">IB")
+_READ_BYTES = 2**19
 _TITLES = slice(4, 36)
+Fragment = tuple[int, bytes | memoryview]
+"""A presentation context's ID, and part of a message after one byte of flags."""
 
 
 class Connection(AssociationSocket):
@@ -36,7 +43,7 @@ class Connection(AssociationSocket):
         assert self.socket
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
-        self._reads, self._peeked = 0, b""
+        self._reads, self._ahead = 0, bytearray()
 
     def secure(self, context: ssl.SSLContext, server_name: str | None) -> None:
         """Shake hands, as the client if there is a name. On failure, the connection is ended."""
@@ -62,13 +69,16 @@ class Connection(AssociationSocket):
     @property
     def ready(self) -> bool:
         """Whether there is something to read."""
+        return (self._is_connected and bool(self._ahead)) or self._has_more()
+
+    def _has_more(self) -> bool:
         connection = self.socket
         if connection is None or not self._is_connected:
             return False
         wait_ms = _WAIT_MS * self.mostly_listens
         if not isinstance(connection, ssl.SSLSocket):
             return bool(self._poll.poll(wait_ms))
-        if self._peeked or connection.pending():  # OpenSSL has it, so the kernel does not
+        if connection.pending():  # OpenSSL has it, so the kernel does not
             return True
         return bool(self._poll.poll(wait_ms)) and self._peek(connection)
 
@@ -77,7 +87,7 @@ class Connection(AssociationSocket):
         timeout = connection.gettimeout()
         try:
             connection.settimeout(0)
-            self._peeked = connection.recv(1)
+            self._ahead += connection.recv(1)
             connection.settimeout(timeout)
         except ssl.SSLWantReadError:
             connection.settimeout(timeout)
@@ -94,8 +104,9 @@ class Connection(AssociationSocket):
         if nr_bytes > _LARGEST_PDU:
             self.problem = f"sent a PDU past the limit of {_LARGEST_PDU >> 20} MB"
             return bytearray()
-        data, count = bytearray(nr_bytes), len(self._peeked)
-        data[:count], self._peeked = self._peeked, b""
+        data, count = bytearray(nr_bytes), min(len(self._ahead), nr_bytes)
+        data[:count] = self._ahead[:count]
+        del self._ahead[:count]
         try:
             while count < nr_bytes and (more := self.socket.recv_into(memoryview(data)[count:])):
                 count += more
@@ -110,11 +121,59 @@ class Connection(AssociationSocket):
             self._take_titles(data)
         return data
 
+    def fragments(self) -> list[Fragment]:
+        """Those of the next P-DATA PDUs, as many as have come. `ValueError` if one is malformed.
+
+        There are none after a pause, or before anything else: pynetdicom then takes over.
+        """
+        while (end := _end_of_data(self._ahead)) is None:
+            if not self._read_more():
+                return []
+        pdus, self._ahead = memoryview(self._ahead)[:end], self._ahead[end:]
+        return list(_fragments_in(pdus))
+
+    def _read_more(self) -> bool:
+        before = len(self._ahead)
+        with contextlib.suppress(OSError):  # pynetdicom's next read meets it too
+            if self._has_more() and self.socket and len(self._ahead) == before:
+                self._ahead += self._room[: self.socket.recv_into(self._room)]
+        return len(self._ahead) > before
+
+    @cached_property
+    def _room(self) -> memoryview:
+        return memoryview(bytearray(_READ_BYTES))
+
     def _take_titles(self, request: bytearray) -> None:
         """pynetdicom aborts on a blank or oddly padded title, before a reason could be given."""
         titles = request[_TITLES].decode("latin-1")
         self.called, self.calling = titles[:16].strip(" "), titles[16:].strip(" ")
         request[_TITLES] = (_legal(self.called) + _legal(self.calling)).encode()
+
+
+def _end_of_data(data: bytearray) -> int | None:
+    """Where the whole P-DATA PDUs at the start end. None if the first is yet to come."""
+    at = 0
+    while at + _PDU_START.size <= len(data):
+        kind, length = _PDU_START.unpack_from(data, at)
+        if kind != _DATA or length > _LARGEST_PDU:
+            return at
+        if at + _PDU_START.size + length > len(data):
+            break
+        at += _PDU_START.size + length
+    return at or None
+
+
+def _fragments_in(pdus: memoryview) -> Iterator[Fragment]:
+    """PS3.8 section 9.3.5."""
+    while pdus:
+        end = _PDU_START.size + _PDU_START.unpack_from(pdus)[1]
+        items, pdus = pdus[_PDU_START.size : end], pdus[end:]
+        while items:
+            length, context_id = _FRAGMENT_START.unpack_from(items)
+            if 4 + length > len(items):
+                raise ValueError
+            yield context_id, items[_FRAGMENT_START.size : 4 + length]
+            items = items[4 + length :]
 
 
 def shut(connection: socket.socket | None) -> None:

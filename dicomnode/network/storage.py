@@ -1,6 +1,7 @@
 """C-STORE as it arrives: each fragment goes straight to the inbox, so no object is ever in memory.
 
 It runs in pynetdicom's reading thread, which spares two hand-overs of a millisecond per image.
+While objects keep coming it reads their PDUs too, as pynetdicom would copy each one five times.
 Every other message takes pynetdicom's usual way.
 """
 
@@ -9,7 +10,8 @@ from __future__ import annotations
 import logging
 import queue
 import struct
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, Protocol
 
@@ -23,6 +25,7 @@ from dicomnode.errors import Refusal
 from dicomnode.imaging.instances import is_uid
 from dicomnode.logs import cause_of
 from dicomnode.network.admission import is_storable
+from dicomnode.network.connection import Fragment, connection_of
 from dicomnode.network.encoding import file_start, store_response
 
 log = logging.getLogger(__name__)
@@ -63,6 +66,8 @@ class _Request:
     originator: Originator | None
     status: int = _SUCCESS
     why: str = ""
+    pieces: list[bytes | memoryview] = field(default_factory=list)
+    """What one read has brought of its file, to be written at once."""
 
 
 class StorageProvider(DIMSEServiceProvider):
@@ -74,6 +79,7 @@ class StorageProvider(DIMSEServiceProvider):
         self._syntaxes: dict[int | None, str] = {}
         self._command, self._other_bytes = b"", 0
         self._request: _Request | None = None
+        self._is_storing = False
 
     @property
     def is_mid_object(self) -> bool:
@@ -106,23 +112,35 @@ class StorageProvider(DIMSEServiceProvider):
         return item
 
     def receive_primitive(self, primitive: P_DATA) -> None:
-        """Take the fragments of one PDU."""
+        """Take the fragments of one PDU, and of those that follow it with more to store."""
         try:
-            for context_id, fragment in primitive.presentation_data_value_list:
-                if fragment[0] & _IS_COMMAND:
-                    self._take_command(context_id, fragment)
-                elif self._request:
-                    self._take_data(self._request, fragment)
-                else:
-                    self._other_bytes += len(fragment)
-                    if self._other_bytes > LARGEST_MESSAGE:
-                        raise ValueError
-                    super().receive_primitive(_primitive(context_id, fragment))
+            self._take(primitive.presentation_data_value_list)
+            while self._may_read_on() and (fragments := connection_of(self.assoc).fragments()):
+                self.dul._idle_timer.restart()
+                self._take(fragments)
         except (ValueError, LookupError, AttributeError, EOFError, struct.error):
             log.warning("Dropped %r: it sent a malformed or oversized message.", self._sender)
             self.dul.event_queue.put("Evt19")  # an invalid PDU, which aborts the association
 
-    def _take_command(self, context_id: int, fragment: bytes) -> None:
+    def _may_read_on(self) -> bool:
+        """Not if another thread wants this one to send something, or to end."""
+        return self._is_storing and self.dul.to_provider_queue.empty() and not self.dul._kill_thread
+
+    def _take(self, fragments: Sequence[Fragment]) -> None:
+        for context_id, fragment in fragments:
+            if fragment[0] & _IS_COMMAND:
+                self._take_command(context_id, fragment)
+            elif self._request:
+                self._take_data(self._request, fragment)
+            else:
+                self._other_bytes += len(fragment)
+                if self._other_bytes > LARGEST_MESSAGE:
+                    raise ValueError
+                super().receive_primitive(_primitive(context_id, bytes(fragment)))
+        if self._request:
+            self._pass_on(self._request)
+
+    def _take_command(self, context_id: int, fragment: bytes | memoryview) -> None:
         self._command += fragment[1:]
         if self._request or len(self._command) > _LONGEST_COMMAND:
             raise ValueError
@@ -133,7 +151,8 @@ class StorageProvider(DIMSEServiceProvider):
             int(element.tag): element.value or b""
             for element in data_element_generator(BytesIO(command), True, True)
         }
-        if values[0x0100] != b"\1\0":
+        self._is_storing = values[0x0100] == b"\1\0"
+        if not self._is_storing:
             self._other_bytes = 0
             super().receive_primitive(_primitive(context_id, b"\3" + command))
             return
@@ -155,20 +174,22 @@ class StorageProvider(DIMSEServiceProvider):
         elif not (is_uid(sop_class) and is_uid(instance)):
             request.status, request.why = _CANNOT_UNDERSTAND, "has a malformed UID in its request"
         else:
-            self._pass_on(request, file_start(sop_class, instance, self._syntaxes[context_id]))
+            request.pieces.append(file_start(sop_class, instance, self._syntaxes[context_id]))
 
-    def _take_data(self, request: _Request, fragment: bytes) -> None:
-        is_last = bool(fragment[0] & _IS_LAST)
-        if request.status == _SUCCESS:
-            self._pass_on(request, memoryview(fragment)[1:], is_last)
-        if is_last:
+    def _take_data(self, request: _Request, fragment: bytes | memoryview) -> None:
+        request.pieces.append(memoryview(fragment)[1:])
+        if fragment[0] & _IS_LAST:
+            self._pass_on(request, is_last=True)
             self._request = None
             self._answer(request)
 
-    def _pass_on(self, request: _Request, data: bytes | memoryview, is_last: bool = False) -> None:
+    def _pass_on(self, request: _Request, is_last: bool = False) -> None:
+        pieces, request.pieces = request.pieces, []
+        if request.status != _SUCCESS:
+            return
         assert self._inbox
         try:
-            self._inbox.write(data)
+            self._inbox.write(b"".join(pieces))
             if is_last and (flaw := self._inbox.keep(request.originator)):
                 request.status, request.why = _FLAWED, flaw
         except Refusal as refusal:

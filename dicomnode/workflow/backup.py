@@ -10,7 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicomnode.errors import UsageError
-from dicomnode.workflow.disk import flush, is_locked, locked, only_node_in
+from dicomnode.workflow.disk import flush, is_in_use, is_locked, locked, only_node_in
+from dicomnode.workflow.incoming import INCOMING
 from dicomnode.workflow.ledger import LEDGER_FILE, Ledger, existing_ledger, explained, job_folder
 from dicomnode.workflow.spool import is_as_received, study_folder
 from dicomnode.workflow.tables import APART, InstanceRow, JobRow, StudyRow
@@ -105,5 +106,7 @@ def _others(session: Session, root: Path) -> Iterator[Path]:
     """Results, and studies that have no instance rows. A job without an outcome runs again."""
     apart = session.scalars(select(StudyRow.uid).where(StudyRow.uid.contains(APART))).all()
     ended = session.scalars(select(JobRow.id).where(JobRow.outcome.is_not(None))).all()
-    for folder in (*map(study_folder, apart), *map(job_folder, ended)):
+    # After a power cut, and until the node starts, the last images may be nowhere else.
+    unsettled = [] if is_in_use(root) else [INCOMING]
+    for folder in (*map(study_folder, apart), *map(job_folder, ended), *unsettled):
         yield from (path.relative_to(root) for path in (root / folder).rglob("*") if path.is_file())

@@ -18,7 +18,7 @@ from dicomnode.imaging.instances import Instance
 from dicomnode.network.calling import Unreachable
 from dicomnode.network.dimse_archive import MOVE_ID
 from dicomnode.network.storage import Originator
-from dicomnode.workflow.disk import is_locked, locked
+from dicomnode.workflow.disk import flush, is_locked, locked
 
 _SOURCE = "source"
 _LONGEST_SECONDS = 86_400
@@ -28,6 +28,7 @@ def stage(instance: Instance, folder: Path) -> None:
     """Move a retrieved file to its series' folder. One that is damaged counts as missing."""
     if instance.damage:
         raise Refusal(instance.damage)
+    flush(instance.path)
     instance.path.replace(folder / f"{instance.uid}.dcm")
 
 

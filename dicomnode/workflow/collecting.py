@@ -13,6 +13,7 @@ from dicomnode.network.archive import Archive
 from dicomnode.network.identifiers import Row
 from dicomnode.network.searching import Series, series_rows
 from dicomnode.workflow.claims import Claims, delete_stale
+from dicomnode.workflow.disk import flush
 from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger
 from dicomnode.workflow.retrieval import Retriever, title_of
@@ -56,14 +57,21 @@ class Collector:
         for path in folder.iterdir():  # left by a try at other series
             if path.name not in {series.uid for series in wanted}:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        (folder / _CALLING).write_text(title_of(name, archive), "utf-8")
+        (draft := folder / "draft").write_text(title_of(name, archive), "utf-8")
+        for path in (*folder.iterdir(), folder):
+            flush(path)
+        draft.replace(folder / _CALLING)
         self._feed(folder)
 
     def _feed(self, folder: Path) -> None:
+        """The folder is kept until the spool is on disk, so a restart does this again."""
+        for path in (folder, self._root, self._ledger.data_dir):
+            flush(path)
         calling = (folder / _CALLING).read_text("utf-8")
         with closing(Intake(self._spool, calling, self._notice, None)) as intake:
             for path in sorted(folder.glob("*/*.dcm")):
                 intake.adopt(path)
+        self._spool.incoming.settle()
         shutil.rmtree(folder)
 
     def sweep(self) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,55 +16,69 @@ from dicomnode.imaging.instances import Instance, is_uid, read_instance
 from dicomnode.network.storage import Originator
 from dicomnode.workflow.claims import Claims, stage
 from dicomnode.workflow.disk import has_room
-from dicomnode.workflow.spool import Spool
+from dicomnode.workflow.receipts import Receipt, hash_of
+from dicomnode.workflow.spool import Sender, Spool
 
 
 class _Receiver(ABC):
     """A `network.storage.Inbox` that writes each file in a folder, until it is whole."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / uuid.uuid4().hex
+        self._folder = folder
+        self._path: Path | None = None
         self._file: BinaryIO | None = None
+        self._is_begun = False
         self._last: Instance | None = None
 
     def write(self, data: bytes | memoryview) -> None:
         """Take the next bytes of a file."""
-        self._file = self._file or self._path.open("wb")
-        if self._file.tell() == 0 and not has_room(self._path.parent):
+        file = self._file or self._open()
+        if not self._is_begun:
+            self._begin()
+        file.write(data)
+        file.flush()
+
+    def _new_path(self) -> Path:
+        return self._folder / uuid.uuid4().hex
+
+    def _open(self) -> BinaryIO:
+        self._path = self._path or self._new_path()
+        self._file = self._path.open("wb")
+        return self._file
+
+    def _begin(self) -> None:
+        if not has_room(self._folder):
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        self._file.write(data)
-        self._file.flush()
+        self._is_begun = True
 
     def keep(self, originator: Originator | None = None) -> str | None:
         """Return once the file is safe, with its damage if it has any."""
-        assert self._file
-        # This starts the write to disk, which then overlaps reading the header.
-        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert self._path
         instance = read_instance(self._path, like=self._last)
         _check_uids(instance)
-        os.fsync(self._file.fileno())
-        self._file.close()
-        self._file, self._last = None, instance
+        self._last = instance
         self._put(instance, originator)
         return instance.damage
 
     @abstractmethod
     def _put(self, instance: Instance, originator: Originator | None) -> None:
-        """Move a flushed file to its place."""
+        """Flush a file, and give it its place."""
 
     def prepare(self) -> None:
-        """Create the next file while the sender reads it, which can save a millisecond."""
+        """Open the next file while the sender reads it."""
         self._discard()
         with contextlib.suppress(OSError):  # `write` tries again, and its error is answered
-            self._file = self._path.open("wb")
+            self._open()
 
     def _discard(self) -> None:
-        file, self._file = self._file, None
+        file, path = self._file, self._path
+        self._file, self._path, self._is_begun = None, None, False
         with contextlib.suppress(OSError):  # closing fails again where writing has
             if file:
                 file.close()
         with contextlib.suppress(OSError):
-            self._path.unlink()
+            if path:
+                path.unlink()
 
     def close(self) -> None:
         """The association is over."""
@@ -76,47 +91,51 @@ class Intake(_Receiver):
     def __init__(
         self, spool: Spool, calling: str, notice: Callable[[str], None], claims: Claims | None
     ) -> None:
-        super().__init__(spool.incoming)
+        super().__init__(spool.incoming.folder)
         self._spool, self._calling, self._notice, self._claims = spool, calling, notice, claims
-        self._hash = hashlib.sha256()
-        self._audited: set[tuple[str, str]] = set()
-        self._listed: str | None = None
+        self._hash, self._sender = hashlib.sha256(), Sender()
+
+    def _new_path(self) -> Path:
+        self._spool.expect(self._sender)
+        return self._spool.incoming.take()
+
+    def _begin(self) -> None:
+        self._hash, self._sender.partial = hashlib.sha256(), self._path
+        super()._begin()
 
     def write(self, data: bytes | memoryview) -> None:
         """A file is named by its bytes."""
-        if not self._file or self._file.tell() == 0:
-            self._hash = hashlib.sha256()
-            if self._last is None:
-                self._spool.expect(self._path, None)
         super().write(data)
         self._hash.update(data)
 
     def adopt(self, path: Path) -> None:
-        """Take a file that is already safe on the same disk, which needs no more room."""
-        with path.open("rb") as file:
-            self._hash = hashlib.file_digest(file, "sha256")
-        os.link(path, self._path)
-        self._last = read_instance(self._path, like=self._last)
-        self._put(self._last, None)
-        self._discard()  # renaming it onto itself, after a crash, leaves it
-        path.unlink()
+        """Take a file that is safe on the same disk, and that a restart would offer again."""
+        self._spool.expect(self._sender)
+        self._last = read_instance(path, like=self._last)
+        self._add(self._last, self._receipt(hash_of(path)))
 
     def _put(self, instance: Instance, originator: Originator | None) -> None:
+        # What is claimed gets no receipt, since a restart puts any file with one in the spool.
         if self._claims and self._claims.take(instance, self._calling, originator):
             return
-        whose = (instance.study_uid, instance.tags.text("PatientID"))
-        listed, self._listed = self._listed, None
-        is_new, self._listed = self._spool.add(
-            instance, self._hash.hexdigest(), self._calling, whose not in self._audited, listed
-        )
-        if is_new:
+        assert self._file
+        receipt = self._receipt(self._hash.hexdigest())
+        os.pwrite(self._file.fileno(), receipt.preamble(), 0)
+        os.fdatasync(self._file.fileno())
+        self._add(instance, receipt)
+        self._path = self._sender.partial = None  # it is the spool's now
+
+    def _receipt(self, content: str) -> Receipt:
+        return Receipt(content, time.time(), self._calling, self._spool.title)
+
+    def _add(self, instance: Instance, receipt: Receipt) -> None:
+        if self._spool.add(instance, receipt, self._sender):
             self._notice(instance.series_uid)
-        self._audited.add(whose)
 
     def close(self) -> None:
         """The association is over."""
         super().close()
-        self._spool.forget(self._path)
+        self._spool.forget(self._sender)
 
 
 class Staging(_Receiver):
@@ -129,7 +148,7 @@ class Staging(_Receiver):
     def _put(self, instance: Instance, originator: Originator | None) -> None:
         if instance.series_uid != self._series_uid:
             raise Refusal("is of another series than was asked for")
-        stage(instance, self._path.parent)
+        stage(instance, self._folder)
 
 
 class ClaimsOnly(_Receiver):

@@ -2,12 +2,13 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Executable, create_engine, event, inspect
+from sqlalchemy import URL, Connection, Executable, Insert, Update, create_engine, event, inspect
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
@@ -44,18 +45,31 @@ class Ledger:
         """Kept, since SQLite drops a connection's cache whenever another one has written."""
         return self.engine.connect()
 
+    @cached_property
+    def _hasty_writer(self) -> Connection:
+        connection = self.engine.connect()
+        connection.detach()  # the pool must never give it to another
+        connection.exec_driver_sql("PRAGMA synchronous=NORMAL")
+        connection.commit()
+        return connection
+
     def close(self) -> None:
         """Let go of the database."""
-        if "_writer" in vars(self):
-            self._writer.close()
+        for writer in {"_writer", "_hasty_writer"} & vars(self).keys():
+            getattr(self, writer).close()
         self.engine.dispose()
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One writer at a time. What it wrote is on disk when the block ends."""
-        with self._turn, self._writer.begin():
-            self._writer.exec_driver_sql("BEGIN IMMEDIATE")
-            yield self._writer
+    def writing(self, flushed: bool = True) -> Iterator[Connection]:
+        """One writer at a time. What it wrote is on disk when the block ends.
+
+        Unless `flushed`, a power cut may undo it, whole, until a later write has been flushed.
+        """
+        with self._turn:
+            writer = self._writer if flushed else self._hasty_writer
+            with writer.begin():
+                writer.exec_driver_sql("BEGIN IMMEDIATE")
+                yield writer
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -92,6 +106,18 @@ class Ledger:
                 raise UsageError(
                     f"{self.data_dir} was written by a later dicomnode. Upgrade this one."
                 ) from None
+
+
+def execute_often(
+    connection: Connection, statement: Insert | Update, values: Mapping[str, object]
+) -> int:
+    """Gives the number of rows changed. It is quick, as no column's default or type is applied."""
+    return connection.exec_driver_sql(_sql_of(statement, tuple(values)), values).rowcount
+
+
+@cache
+def _sql_of(statement: Insert | Update, keys: tuple[str, ...]) -> str:
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=keys))
 
 
 @contextmanager

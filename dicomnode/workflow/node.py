@@ -5,8 +5,10 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from sqlalchemy.exc import DatabaseError
 
 from dicomnode.config import Config, Peer, parse_config, read_config
 from dicomnode.imaging.samples import check_codecs
@@ -113,6 +115,8 @@ class _Node:
         self._listener.close()
         self._entity.close()
         self._timetable.close()
+        with suppress(DatabaseError, OSError):  # or else the next start does it
+            self._spool.sweep()
 
     def _notice(self, series_uid: str) -> None:
         for executor in self._executors:
@@ -172,6 +176,7 @@ class _Node:
         ledger, entity = self._ledger, self._entity
         return {
             "Reloader": (self._reloader.sweep, _CALM_SECONDS),
+            "Spool": (self._spool.sweep, _CALM_SECONDS),
             "Collector": (self._collector.sweep, _TIDY_SECONDS),
             "Bringer": (Bringer(config, ledger, entity, self._claims).sweep, _CALM_SECONDS),
             "Alerter": (Alerter(config, ledger).sweep, _CALM_SECONDS),

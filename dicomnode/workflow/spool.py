@@ -2,14 +2,16 @@
 
 import contextlib
 import hashlib
-import shutil
+import os
 import threading
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.orm import aliased
 
@@ -17,25 +19,18 @@ from dicomnode.errors import Refusal
 from dicomnode.imaging.files import why_skipped, without_copies
 from dicomnode.imaging.instances import Instance, read_instance
 from dicomnode.imaging.stacks import is_projection
-from dicomnode.workflow.disk import flush
 from dicomnode.workflow.holds import Arrival, Contents
+from dicomnode.workflow.incoming import Incoming
 from dicomnode.workflow.labels import ADD_LABEL, label_of
-from dicomnode.workflow.ledger import Ledger
+from dicomnode.workflow.ledger import Ledger, execute_often
 from dicomnode.workflow.listing import ADD_LISTING, entry_of, listing_of
+from dicomnode.workflow.receipts import Receipt, hash_of
 from dicomnode.workflow.tables import APART, AuditRow, InstanceRow, StudyRow
 
 SET_ASIDE = "was set aside for another version"
 _ADD_INSTANCE = insert(InstanceRow).on_conflict_do_nothing()
-_TOUCH_STUDY = {
-    news: (add := insert(StudyRow)).on_conflict_do_update(
-        set_={column: add.excluded[column] for column in ("touched_at", *columns)}
-    )
-    for news, columns in {
-        "other": (),
-        "x-ray": ("last_image_at", "planned"),
-        "image": ("last_heard_at", "last_image_at", "planned"),
-    }.items()
-}
+_ADD_STUDY = insert(StudyRow).values(planned=True).on_conflict_do_nothing()
+_TOUCH_STUDY = update(StudyRow).where(StudyRow.uid == bindparam("study_uid"))
 
 
 @dataclass(frozen=True)
@@ -47,69 +42,111 @@ class Transfers:
     """Those of the last object on each association that is still open, unless it was an X-ray."""
 
 
+@dataclass(eq=False)
+class Sender:
+    """What the spool remembers of one association."""
+
+    partial: Path | None = None
+    """The file that it is writing."""
+    study_uid: str | None = None
+    is_whole: bool = False
+    """Its last object was an X-ray."""
+    listed: str | None = None
+    """The listing of its last object."""
+    audited: set[tuple[str, str]] = field(default_factory=set)
+    """The studies that it has sent, each with its patient ID."""
+
+
 class Spool:
     """Files lie at `spool/STUDY/CONTENT.dcm`. Both are hashes, so no header text is a path."""
 
     def __init__(self, ledger: Ledger, title: str) -> None:
-        self._ledger, self._root, self._title = ledger, ledger.data_dir, title
-        self.incoming = self._root / "spool" / "incoming"
-        shutil.rmtree(self.incoming, ignore_errors=True)  # never acknowledged
-        self.incoming.mkdir(parents=True)
-        flush(self._root)
-        self._lock = threading.Lock()
-        self._open: dict[Path, str | None] = {}
-        self._was_whole: dict[Path, bool] = {}
+        self._ledger, self._root, self.title = ledger, ledger.data_dir, title
+        self.incoming = Incoming(ledger)
+        self._lock, self._senders = threading.Lock(), set[Sender]()
+        self._recover()
 
-    def expect(self, partial: Path, study_uid: str | None, is_whole: bool = False) -> None:
-        """Note the file to which an association writes, and the study that it is sending."""
+    def _recover(self) -> None:
+        """Make good what a power cut took: a file's name in the spool, or its ledger entry."""
+        senders = defaultdict[str, Sender](Sender)
+        for path, receipt in self.incoming.left_over():
+            instance = read_instance(path)
+            file = self._link(instance, receipt)
+            entered = select(InstanceRow.id).filter_by(file=str(file))
+            with self._ledger.reading() as session:
+                row = session.scalar(entered.where(InstanceRow.received_at >= receipt.at))
+            if row is None:
+                self._enter(instance, file, receipt, senders[receipt.calling])
+            self.incoming.entered(path, self._root / file.parent)
+
+    def expect(self, sender: Sender) -> None:
+        """An association has begun to send."""
         with self._lock:
-            self._open[partial], self._was_whole[partial] = study_uid, is_whole
+            self._senders.add(sender)
 
-    def forget(self, partial: Path) -> None:
+    def forget(self, sender: Sender) -> None:
         """That association is over."""
         with self._lock:
-            self._open.pop(partial, None)
-            self._was_whole.pop(partial, None)
+            self._senders.discard(sender)
 
     def transfers(self) -> Transfers:
         """What is arriving now."""
         with self._lock:
-            studies = {p: None if self._was_whole[p] else uid for p, uid in self._open.items()}
+            senders = [replace(sender) for sender in self._senders]
         mid_object = set()
-        for partial in studies:
+        for partial in filter(None, (sender.partial for sender in senders)):
             with contextlib.suppress(Refusal, ValueError):  # its header has not come, or it is over
                 mid_object.add(read_instance(partial).study_uid)
-        return Transfers(mid_object, {uid for uid in studies.values() if uid})
+        return Transfers(
+            mid_object, {s.study_uid for s in senders if s.study_uid and not s.is_whole}
+        )
 
-    def add(
-        self, instance: Instance, content: str, calling: str, audited: bool, listed: str | None
-    ) -> tuple[bool, str | None]:
-        """Move a flushed file in, and enter it in the ledger.
+    def add(self, instance: Instance, receipt: Receipt, sender: Sender) -> bool:
+        """Take in a file that is safe where it lies. Gives whether it adds to a volume.
 
-        Gives whether it adds to a volume, and its listing; `listed` is that of the object before.
+        Nothing is flushed here. The file's first name is deleted once `incoming` has settled.
         """
-        is_xray = is_projection(instance.frames[0])
-        self.expect(instance.path, instance.study_uid, is_xray)
-        file = study_folder(instance.study_uid) / f"{content[:32]}.dcm"
-        folder = self._root / file.parent
-        with self._lock:  # no other sender may count on the folder before its name is on disk
-            if not folder.exists():
-                folder.mkdir()
-                flush(folder.parent)
-        instance.path.replace(folder / file.name)
-        flush(folder)
-        listing = listing_of(instance)
-        row = {**entry_of(instance, file, listing), "calling": calling, "called": self._title}
-        with self._ledger.writing() as connection:
-            if listing and listing["key"] != listed:
+        with self._lock:
+            sender.study_uid, sender.is_whole = instance.study_uid, _is_xray(instance)
+        file = self._link(instance, receipt)
+        is_new = self._enter(instance, file, receipt, sender)
+        self.incoming.entered(instance.path, self._root / file.parent)
+        return is_new
+
+    def _link(self, instance: Instance, receipt: Receipt) -> Path:
+        file = study_folder(instance.study_uid) / f"{receipt.content[:32]}.dcm"
+        target = self._root / file
+        target.parent.mkdir(exist_ok=True)
+        try:
+            os.link(instance.path, target)
+        except FileExistsError:  # a copy takes the place of a file that may have rotted
+            if not target.samefile(instance.path):
+                os.link(instance.path, draft := self.incoming.folder / uuid.uuid4().hex)
+                draft.replace(target)
+        return file
+
+    def _enter(self, instance: Instance, file: Path, receipt: Receipt, sender: Sender) -> bool:
+        listing, whose = listing_of(instance), (instance.study_uid, instance.tags.text("PatientID"))
+        row = entry_of(instance, file, listing)
+        row |= {"calling": receipt.calling, "called": receipt.called, "received_at": receipt.at}
+        is_listed, is_xray = listing and listing["key"] == sender.listed, _is_xray(instance)
+        with self._ledger.writing(flushed=False) as connection:
+            if listing and not is_listed:
                 connection.execute(ADD_LISTING, listing)
-            if instance.study_uid and not (listing and listing["key"] == listed):
+            if instance.study_uid and not is_listed:
                 connection.execute(ADD_LABEL, label_of(instance.study_uid, instance.tags.text))
-            if audited:
-                entry = {"event": "received", "actor": calling, "study_uid": instance.study_uid}
-                patient = {"patient_id": instance.tags.text("PatientID")}
-                connection.execute(insert(AuditRow), {**entry, **patient})
-            return _enter(connection, row, is_xray), row["listing"]
+            if whose not in sender.audited:
+                _begin_study(connection, *whose, receipt, is_xray)
+            is_new = _add_row(connection, row, is_xray)
+        sender.listed = row["listing"]
+        sender.audited.add(whose)
+        return is_new
+
+    def sweep(self) -> None:
+        """Flush what has been added, for all senders at once."""
+        if not self._senders:
+            self.incoming.drop_spares()
+        self.incoming.settle()
 
     def held(self, study_uid: str) -> dict[str, set[str]]:
         """The SOP Instance UIDs of a study's sound objects, by series."""
@@ -124,8 +161,9 @@ class Spool:
     def closed_to(self, study_uid: str) -> Iterator[Path | None]:
         """A study's folder, which nothing enters during the block; None if it is being sent."""
         with self._lock:
-            is_open = study_uid in self._open.values()
-            yield None if is_open else self._root / study_folder(study_uid)
+            folder = self._root / study_folder(study_uid)
+            is_open = any(sender.study_uid == study_uid for sender in self._senders)
+            yield None if is_open or self.incoming.has_unsettled(folder) else folder
 
 
 def contents_of(ledger: Ledger, study_uid: str) -> Contents:
@@ -175,8 +213,7 @@ def _contents_apart(folder: Path) -> Contents:
 def is_as_received(path: Path) -> bool:
     """Whether a file of the spool still has the bytes by which it is named."""
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest().startswith(path.stem)
+        return hash_of(path).startswith(path.stem)
     except OSError:
         return False
 
@@ -186,17 +223,33 @@ def study_folder(study_uid: str) -> Path:
     return Path("spool", hashlib.sha256(study_uid.encode()).hexdigest()[:32])
 
 
-def _enter(connection: Connection, row: Mapping[str, object], is_xray: bool) -> bool:
-    now, study_uid = row["received_at"], row["study_uid"]
-    is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
+def _is_xray(instance: Instance) -> bool:
+    return is_projection(instance.frames[0])
+
+
+def _begin_study(
+    connection: Connection, study_uid: str, patient_id: str, receipt: Receipt, is_xray: bool
+) -> None:
+    """For the first object that an association sends of a study."""
+    entry = {"event": "received", "actor": receipt.calling, "at": receipt.at}
+    connection.execute(
+        insert(AuditRow), {**entry, "study_uid": study_uid, "patient_id": patient_id}
+    )
+    times = {"last_image_at": receipt.at, "last_heard_at": 0 if is_xray else receipt.at}
+    connection.execute(_ADD_STUDY, {"uid": study_uid, **times})
+
+
+def _add_row(connection: Connection, row: Mapping[str, object], is_xray: bool) -> bool:
+    is_new = bool(execute_often(connection, _ADD_INSTANCE, row))
     if not is_new:
         same = InstanceRow.file == row["file"]
         # A version that a person set aside, and that comes again, is a new question.
         connection.execute(delete(InstanceRow).where(same, InstanceRow.skipped == SET_ASIDE))
-        is_new = bool(connection.execute(_ADD_INSTANCE, row).rowcount)
-        connection.execute(update(InstanceRow).where(same).values(received_at=now))
+        is_new = bool(execute_often(connection, _ADD_INSTANCE, row))
+        connection.execute(update(InstanceRow).where(same).values(received_at=row["received_at"]))
+    now, is_slice = time.time(), not (row["skipped"] or is_xray)
+    news = {"study_uid": row["study_uid"], "touched_at": now}
     # A copy has its study planned again: that is how a failed job or a mended route is retried.
-    news = "other" if row["skipped"] else "x-ray" if is_xray else "image"
-    times = {"last_image_at": now, "touched_at": now, "last_heard_at": 0 if is_xray else now}
-    connection.execute(_TOUCH_STUDY[news], {"uid": study_uid, "planned": news == "other", **times})
-    return is_new and news == "image"
+    news |= {} if row["skipped"] else {"last_image_at": now, "planned": False}
+    execute_often(connection, _TOUCH_STUDY, news | ({"last_heard_at": now} if is_slice else {}))
+    return is_new and is_slice

@@ -11,7 +11,6 @@ from dicomnode.sdk import Grid, Volume
 from tests.support.programs import (
     Node,
     modalities,
-    sizes,
     stored,
     storescp,
     until,
@@ -121,8 +120,7 @@ def test_an_open_transfer_or_a_sender_that_starts_again_keeps_the_result_back(si
             assert outlasts_the_quiet(is_waiting)
             send_the_rest = send_most_of(second, paths[6])
             header_bytes = paths[6].read_bytes().index(b"\xe0\x7f\x10\x00") + 200
-            incoming = site.data / "spool" / "incoming"
-            until(lambda: max(sizes(incoming), default=0) > header_bytes)
+            until(lambda: site.bytes_arriving() > header_bytes)
         assert outlasts_the_quiet(is_waiting)
         send_the_rest()
     with associated(site) as third:

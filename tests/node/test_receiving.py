@@ -10,14 +10,15 @@ import imagecodecs
 import psutil
 import pytest
 from pydicom import dcmread, uid
+from pynetdicom.pdu import P_DATA_TF
 
 from dicomnode.errors import UsageError
 from dicomnode.imaging.codecs import SYNTAXES
 from dicomnode.imaging.samples import check_codecs
 from dicomnode.network.admission import is_storable
-from tests.support.programs import Node, background, echo, sizes, stats, tool, until
+from tests.support.programs import Node, background, echo, stats, tool, until
 from tests.support.scans import edit, encode, series
-from tests.support.wire import associated, is_accepted_as, send_most_of, status_of
+from tests.support.wire import associated, fragments_of, is_accepted_as, send_most_of, status_of
 
 PEERS = """
 [peers.elsewhere]
@@ -155,32 +156,48 @@ def test_an_acknowledged_image_is_on_disk_once(node, tmp_path, syntax, flag):
     assert stored.file_meta.MediaStorageSOPInstanceUID == stored.SOPInstanceUID
 
 
-def test_an_image_is_flushed_named_and_in_the_ledger_before_success_is_sent(node, tmp_path):
-    calls = "trace=write,pwrite64,fsync,fdatasync,rename,renameat,renameat2,sendto,setsockopt"
-    trace = tmp_path / "trace"
+def test_an_image_is_flushed_once_before_success_is_sent_and_its_place_later(node, tmp_path):
+    calls = "trace=write,pwrite64,fsync,fdatasync,link,linkat,unlink,unlinkat,sendto,setsockopt"
+    trace, incoming = tmp_path / "trace", node.data / "spool" / "incoming"
+    until(lambda: not any(incoming.iterdir()))
     command = (tool("strace"), "-f", "-y", "-e", calls, "-p", node.process.pid)
     with background(*command, log=trace):
         until(lambda: "attached" in trace.read_text())
         assert node.send(*series(tmp_path / "in")[:3])
+        until(lambda: not any(incoming.iterdir()))
     steps = {
         "no delay": r"setsockopt\(.*TCP_NODELAY, \[1\]",
-        "write": r"write\(\d+<.*/spool/incoming/",
-        "flush file": r"fsync\(\d+<.*/spool/incoming/",
-        "rename": r"rename\w*\(.*/spool/incoming/.*\.dcm",
-        "flush folder": r"fsync\(\d+<.*/spool/\w{32}>",
+        "flush names": r"fsync\(\d+<.*/spool/incoming>",
+        "write": r"\bwrite\(\d+<.*/spool/incoming/",
+        "receipt": r'pwrite64\(\d+<.*/spool/incoming/.*"dicomnode receipt',
+        "flush file": r"f(data)?sync\(\d+<.*/spool/incoming/",
+        "link": r"\blink\w*\(.*/spool/incoming/.*\.dcm",
         "enter": r"pwrite64\(\d+<.*ledger\.sqlite-wal>",
-        "flush ledger": r"f(data)?sync\(\d+<.*ledger\.sqlite-wal>",
         "answer": r'sendto\(\d+<.*>, "\\4\\0',
+        "flush folder": r"fsync\(\d+<.*/spool/\w{32}>",
+        "flush ledger": r"f(data)?sync\(\d+<.*ledger\.sqlite-wal>",
+        "unlink": r"unlink\w*\(.*/spool/incoming/",
     }
     lines = trace.read_text().splitlines()
-    sender = next(line for line in lines if re.search(steps["answer"], line)).split("]")[0]
-    seen = [
-        step
-        for line in lines
-        for step, pattern in steps.items()
-        if re.search(pattern, line) and (line.startswith(sender) or step == "no delay")
-    ]
-    assert [step for step, _ in groupby(seen)] == ["no delay", *list(steps)[1:] * 3]
+
+    def steps_beside(what):
+        """Those of the thread that does this one."""
+        thread = next(line for line in lines if re.search(steps[what], line)).split("]")[0]
+        own = [line for line in lines if line.startswith(thread)]
+        return [step for line in own for step in steps if re.search(steps[step], line)]
+
+    def without(seen, *ignored):
+        return [step for step, _ in groupby(step for step in seen if step not in ignored)]
+
+    assert re.search(steps["no delay"], trace.read_text())
+    sending, each = steps_beside("answer"), list(steps)[2:8]
+    assert (sending[0], without(sending, "flush names", "flush ledger")) == (
+        "flush names",
+        each * 3,
+    )
+    assert sending.count("flush ledger") < 3  # SQLite does, when it begins a new log
+    settling = " > ".join(without(steps_beside("flush folder"), "enter"))
+    assert "flush folder > flush ledger > unlink > flush names" in settling
 
 
 @pytest.mark.parametrize("sop_class", ["1.3.12.2.1107.5.9.1", "1.2.840.10008.5.1.4.1.1.9"])
@@ -220,11 +237,32 @@ def test_short_pixel_data_is_kept_with_a_warning_and_a_leading_zero_passes(node,
 def test_a_transfer_that_is_cut_off_or_stalls_is_dropped(node, tmp_path, calling):
     with associated(node, calling=calling) as association:
         send_most_of(association, series(tmp_path)[0])
-        until(lambda: max(sizes(node.data / "spool" / "incoming"), default=0))
+        until(node.bytes_arriving)
         if calling == "SCANNER":
             association.dul.socket.socket.shutdown(socket.SHUT_RDWR)
         assert has_logged(node, f"Dropped {calling!r} at 127.0.0.1: it ")
     assert "in the middle of an object" in node.logged()[-1]["message"]
+
+
+@pytest.mark.usefixtures("stores_nothing")
+@pytest.mark.parametrize("item", [b"\0\0\1\0\1\2ab", b"\0\0\0\1\1"], ids=["long", "empty"])
+def test_a_malformed_fragment_in_an_object_ends_the_association(node, tmp_path, item):
+    most = b"".join(P_DATA_TF(one).encode() for one in fragments_of(series(tmp_path)[0])[:-1])
+    with associated(node) as association:
+        association.dul.socket.send(most + b"\4\0" + len(item).to_bytes(4, "big") + item)
+        until(lambda: association.is_aborted)
+
+
+@pytest.mark.parametrize("piece", [7, 2**20], ids=["dribbled", "all at once"])
+def test_images_are_stored_however_their_bytes_are_cut_up(node, tmp_path, piece):
+    paths, before = series(tmp_path)[:2], set(node.spooled())
+    stream = b"".join(P_DATA_TF(one).encode() for path in paths for one in fragments_of(path))
+    with associated(node) as association:
+        for start in range(0, len(stream), piece):
+            association.dul.socket.send(stream[start : start + piece])
+        until(lambda: len(set(node.spooled()) - before) == 2)
+    stored = sorted(map(dcmread, set(node.spooled()) - before), key=lambda one: one.InstanceNumber)
+    assert stored == list(map(dcmread, paths))
 
 
 @pytest.mark.parametrize("room", [1000, 20_000], ids=["for the image", "for the ledger"])

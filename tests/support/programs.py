@@ -255,5 +255,12 @@ class Node:
         until(lambda: nothing_left(self.data))
         return self.jobs(image)
 
+    def bytes_arriving(self):
+        """How much has come of an object that is not in the spool yet."""
+        found = stats(self.data / "spool" / "incoming").values()
+        return sum(one.st_size for one in found if S_ISREG(one.st_mode) and one.st_nlink == 1)
+
     def spooled(self):
-        return sorted((self.data / "spool").glob("*/*.dcm"))
+        """A glob would raise on a folder that retention deletes meanwhile."""
+        files = (Path(at, name) for at, _, names in os.walk(self.data / "spool") for name in names)
+        return sorted(path for path in files if path.match("spool/*/*.dcm"))

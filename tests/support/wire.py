@@ -32,15 +32,20 @@ def status_of(node, path):
         return association.send_c_store(image).Status
 
 
-def send_most_of(association, path):
-    """Send an image but for its last fragment, and return a function that sends that."""
+def fragments_of(path):
+    """An image's C-STORE, in small pieces."""
     image, request, message = dcmread(path), C_STORE(), C_STORE_RQ()
     request.MessageID, request.Priority = 1, 2
     request.AffectedSOPClassUID = image.SOPClassUID
     request.AffectedSOPInstanceUID = image.SOPInstanceUID
     request.DataSet = BytesIO(encode(image, False, True))
     message.primitive_to_message(request)
-    *most, last = message.encode_msg(1, 100)
+    return list(message.encode_msg(1, 100))
+
+
+def send_most_of(association, path):
+    """Send an image but for its last fragment, and return a function that sends that."""
+    *most, last = fragments_of(path)
     for fragment in most:
         association.dul.send_pdu(fragment)
     return lambda: association.dul.send_pdu(last)
