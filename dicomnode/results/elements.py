@@ -37,7 +37,7 @@ def items_of(sequence: bytes) -> Iterator[Mapping[str, bytes]]:
         start = at + 8
         at = start + int.from_bytes(sequence[at + 4 : start], "little")
         elements = data_element_generator(BytesIO(sequence[start:at]), False, True)
-        yield {_keyword(int(element.tag)): element.value for element in elements}
+        yield {_keyword(int(element.tag)): element.value or b"" for element in elements}
 
 
 def _element(keyword: str, value: Value) -> bytes:
