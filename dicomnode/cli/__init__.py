@@ -1,5 +1,7 @@
 """The `dicomnode` command. Each command imports what it needs as it runs, to start fast."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -20,7 +22,7 @@ from dicomnode.cli import (
     users,
 )
 from dicomnode.cli.terminal import REFUSED, WRONG_USAGE
-from dicomnode.errors import Refusal, UsageError
+from dicomnode.errors import Refusal, Unsound, UsageError
 from dicomnode.quiet import silence_libraries
 
 app = typer.Typer(
@@ -61,8 +63,11 @@ for _command in (
 def main() -> None:
     """Run the command line; only a fault of ours shows a traceback."""
     silence_libraries()
+    atexit.register(gc.freeze)  # or Python spends up to a second sorting out what torch has made
     try:
         app(prog_name="dicomnode")
+    except Unsound as error:  # a pipeline's fault, which needs no traceback
+        sys.exit(str(error))
     except (UsageError, Refusal) as error:
         print(error, file=sys.stderr)
         sys.exit(REFUSED if isinstance(error, Refusal) else WRONG_USAGE)

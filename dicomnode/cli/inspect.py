@@ -3,14 +3,15 @@
 import tempfile
 from pathlib import Path
 
-from dicomnode.cli.terminal import AsJson, Paths, print_json, print_table, say, watched
+from dicomnode.cli.terminal import AsJson, Paths, importing, print_json, print_table, say, watched
 
 
 def inspect(paths: Paths, as_json: AsJson = False) -> None:
     """Say what some files hold, and whether each stack is a sound volume."""
-    from dicomnode.imaging.files import find
-    from dicomnode.imaging.series import stacks_of
-    from dicomnode.imaging.summary import nifti_summary, stack_summary
+    with importing():
+        from dicomnode.imaging.files import find
+        from dicomnode.imaging.series import stacks_of
+        from dicomnode.imaging.summary import nifti_summary, stack_summary
 
     with tempfile.TemporaryDirectory(prefix="dicomnode-") as scratch:
         found = find(paths, Path(scratch), watched)

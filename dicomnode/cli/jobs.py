@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dicomnode.cli.terminal import DEFAULT_CONFIG, AsJson, ConfigFile, print_json, print_table, say
+from dicomnode.cli.terminal import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigFile,
+    importing,
+    print_json,
+    print_table,
+    say,
+)
 from dicomnode.errors import UsageError
 
 _LARGEST_ID = 2**63 - 1
@@ -21,7 +29,8 @@ Version = Annotated[
 
 def jobs(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """List the node's jobs, with the reason for any that is held, refused, failed or waiting."""
-    from dicomnode.workflow.status import list_jobs
+    with importing():
+        from dicomnode.workflow.status import list_jobs
 
     columns = ("id", "created", "pipeline", "state", "reason")
     _show(list_jobs(_data_dir(config)), as_json, columns, "No jobs yet.")
@@ -111,9 +120,9 @@ def withdraw(job: JobId, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = 
 
 
 def _data_dir(config: Path) -> Path:
-    from dicomnode.config import load_config
+    from dicomnode.config.loading import data_dir_of
 
-    return load_config(config).node.data_dir
+    return data_dir_of(config)
 
 
 def _show(

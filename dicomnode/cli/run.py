@@ -17,6 +17,7 @@ import typer
 from dicomnode.cli.linking import DEFAULT_KEY, KeyFile, pseudonyms_for
 from dicomnode.cli.terminal import (
     REFUSED,
+    importing,
     make_folder,
     print_result,
     progress,
@@ -61,14 +62,15 @@ def run(
     key: KeyFile = None,
 ) -> None:
     """Analyse scans on disk, one study or thousands. Routes play no part."""
-    from dicomnode.worker.discovery import declare, load_pipeline, options_in, with_models
-    from dicomnode.workflow.cohort.destination import is_begun, only_run_in
-    from dicomnode.workflow.cohort.tasks import Request, tasks_of
-
     if key and not pseudonymise:
         raise UsageError("--key needs --pseudonymise.")
-    options, settings = options_in(option or []), _workers(config, workers)
-    declared = declare(pipeline, load_pipeline(pipeline, with_care=True))
+    with importing():
+        from dicomnode.worker.discovery import declare, load_pipeline, options_in, with_models
+        from dicomnode.workflow.cohort.destination import is_begun, only_run_in
+        from dicomnode.workflow.cohort.tasks import Request, tasks_of
+
+        options, settings = options_in(option or []), _workers(config, workers)
+        declared = declare(pipeline, load_pipeline(pipeline, with_care=True))
     declared = with_models(declared, model or [])
     pseudonyms = pseudonyms_for(key or DEFAULT_KEY, out) if pseudonymise else None
     request = Request(paths, declared, options, pseudonyms)
@@ -98,9 +100,10 @@ def _workers(config: Path | None, count: int | None) -> Workers:
 
 def _run_alone(task: Task, settings: Workers, scratch: Path, out: Path) -> Counter[str]:
     """Without a cluster it runs in this process, which has imported the pipeline already."""
-    from dicomnode.worker.job import RESULT, read_result
-    from dicomnode.worker.runner import run_job
-    from dicomnode.workflow.cohort.destination import publish_alone
+    with importing():
+        from dicomnode.worker.job import RESULT, read_result
+        from dicomnode.worker.runner import run_job
+        from dicomnode.workflow.cohort.destination import publish_alone
 
     assert task.job
     task.job.lay_out(folder := scratch / "job")

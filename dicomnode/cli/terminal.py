@@ -1,11 +1,13 @@
 """Tables, progress bars and logs. Text from headers is shown as text, never as markup."""
 
+import gc
 import json
 import logging
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -26,6 +28,17 @@ DEFAULT_CONFIG = Path("ae_config.toml")
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(stderr=True)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules leave no garbage, and looking for it takes a fifth of the time of importing them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def plain(value: object) -> str:

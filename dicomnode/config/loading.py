@@ -1,7 +1,7 @@
 """Reading the file, with errors that name it, the key and the fix."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,11 @@ def load_config(path: Path) -> Config:
     return parse_config(read_config(path), path)
 
 
+def data_dir_of(path: Path) -> Path:
+    """Routes and polls are passed over: checking them takes pydicom, which is slow to import."""
+    return parse_config(read_config(path), path, but=("routes", "polls")).node.data_dir
+
+
 def read_config(path: Path) -> str:
     """A configuration's text."""
     try:
@@ -27,10 +32,12 @@ def read_config(path: Path) -> str:
         raise UsageError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def parse_config(text: str, path: Path, base: Mapping[str, Any] = {}) -> Config:
+def parse_config(
+    text: str, path: Path, base: Mapping[str, Any] = {}, but: Collection[str] = ()
+) -> Config:
     """Check the text of the file at `path`. `base` has the tables that the text may leave out."""
     try:
-        tables = {**base, **tomllib.loads(text)}
+        tables = {k: v for k, v in {**base, **tomllib.loads(text)}.items() if k.lower() not in but}
         return Config.model_validate(tables, context=path.resolve().parent)
     except RecursionError:
         raise UsageError(f"{path}: Its lists or tables are nested too deeply.") from None

@@ -25,12 +25,16 @@ Watch = Callable[[Sequence[Any]], Iterable[Any]]
 """Shows progress through a sequence."""
 
 
+def _unscored(data: Path, *_: object) -> Tables:
+    raise UsageError(f"This pipeline is scored only on a site's cases, and {data} has none.")
+
+
 @dataclass(frozen=True)
 class Lab:
     """How one pipeline's models are trained and scored."""
 
     recipes: Mapping[str, Recipe]
-    evaluate: Callable[[Path, Split, Watch], Tables]
+    evaluate: Callable[[Path, Split, Watch], Tables] = _unscored
     phantom: Callable[[Path], None] | None = None
     """Writes a synthetic patient's DICOM files in a folder. They are sent in the order of names."""
     plots: Callable[[Tables], Sequence[Picture]] = lambda _: ()

@@ -118,8 +118,8 @@ class Finding:
     pixel being (0, 0). On that frame, the SR marks each finding that is a point."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.mask, Mask | None):
-            raise Unsound("A finding's mask must be a Mask. Use Mask.from_array(array, scan.grid).")
+        if not (self.mask is None or _is_whole(self.mask)):
+            raise Unsound("A mask must be a Mask that fits its grid. Use Mask.from_array.")
         object.__setattr__(self, "label", self.label or self.kind.code.meaning)
         if self.point_lps is None and self.mask:
             object.__setattr__(self, "point_lps", self.mask.centroid_lps)
@@ -137,6 +137,15 @@ class Finding:
     def attribute(self, key: str) -> Code | None:
         """The value of the attribute with this key."""
         return next((a.value for a in self.attributes if a.key == key), None)
+
+
+def _is_whole(mask: object) -> bool:
+    if not isinstance(mask, Mask):
+        return False
+    sides = zip(mask.box, mask.grid.shape, strict=True)
+    fills = mask.array.shape == tuple(part.stop - part.start for part in mask.box)
+    is_inside = all(0 <= part.start <= part.stop <= size for part, size in sides)
+    return fills and is_inside and mask.array.dtype == bool
 
 
 @dataclass(frozen=True, eq=False)

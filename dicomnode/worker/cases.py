@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from dicomnode.errors import Refusal
+from dicomnode.errors import Refusal, Unsound
 from dicomnode.imaging.nifti import read_nifti
 from dicomnode.imaging.projections import load_projection
 from dicomnode.imaging.selection import grid_objection
@@ -29,15 +29,20 @@ def case_of(
 ) -> Case:
     """`stacks` are the job's DICOM inputs."""
 
+    def begin_reading(name: str) -> None:
+        if name not in job.inputs:
+            raise Unsound(f"It reads {name!r}, but `case.inputs` has only {', '.join(job.inputs)}.")
+        step("reading")
+
     @functools.cache
     def volume(name: str) -> Volume:
-        step("reading")
+        begin_reading(name)
         source, wanted = job.inputs[name][0], input_of(pipeline, name)
         return volume_of_input(folder, source, wanted, stacks.get(name))
 
     @functools.cache
     def projection(name: str) -> Projection:
-        step("reading")
+        begin_reading(name)
         if name not in stacks:
             raise Refusal(f"{job.inputs[name][0].name} is NIfTI. Give the X-ray as DICOM.")
         return load_projection(stacks[name])

@@ -166,7 +166,7 @@ def _copy_model(origin: Path, copy: Path) -> None:
     """A copy can't change between its check and its use. The worker says if it is incomplete."""
     copy.mkdir(parents=True)
     for name in FILES:
-        with suppress(FileNotFoundError, PermissionError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             shutil.copyfile(origin / name, copy / name)
 
 

@@ -50,9 +50,9 @@ class LocalWorker:
         """Wait for the job in a folder. Raises `Cancelled` once either flag has taken effect."""
         if not self._process.is_alive():
             self._restart()
-        self._has_begun = False
+        self._has_begun, whose = False, f"The pipeline {Job.read(folder).pipeline!r}"
         try:
-            self._pipe.send(folder)
+            self._pipe.send((folder, whose))
             reason = self._answer(cancel, stopping)
         except (EOFError, OSError, psutil.NoSuchProcess):
             if stopping.is_set():
@@ -68,7 +68,7 @@ class LocalWorker:
         self._restart()
         if was_warming_up:
             return self.run(folder, cancel, stopping)
-        return Failure(f"The pipeline {Job.read(folder).pipeline!r} gave no result: {reason}")
+        return Failure(f"{whose} gave no result: {reason}")
 
     def _answer(self, cancel: Flag, stopping: Flag) -> Failure | str | None:
         """Text says which limit was passed."""
@@ -135,11 +135,12 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
 
     while True:
         try:
-            folder = pipe.recv()
+            order = pipe.recv()
         except EOFError:
             return
-        if folder == _CANCEL:
+        if order == _CANCEL:
             continue
+        folder, whose = order
         pipe.send(_STARTED)
         try:
             run_job(folder, step)
@@ -151,6 +152,6 @@ def _serve(pipe: Connection, pipelines: Sequence[str], niceness: int) -> None:
         except Exception as error:  # the process boundary
             with contextlib.suppress(OSError):  # the fault may be a full disk
                 (folder / "error.txt").write_text(traceback.format_exc(), encoding="utf-8")
-            raised = f"The pipeline {Job.read(folder).pipeline!r} raised {type(error).__name__}."
-            pipe.send(Failure(f"{raised} See the job's error.txt.", trace_of(error)))
+            reason = f"{whose} raised {type(error).__name__}. See the job's error.txt."
+            pipe.send(Failure(reason, trace_of(error)))
         forget_values()

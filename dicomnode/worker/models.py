@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from dicomnode.errors import UsageError
@@ -46,7 +47,8 @@ def site_label(folder: Path) -> Label:
             "again to finish it."
         )
     label = label_of(folder)
-    return label.model_copy(update={"version": f"{label.version}+{_hash(folder)[:12]}"})
+    joint = "." if "+" in label.version else "+"
+    return label.model_copy(update={"version": f"{label.version}{joint}{_hash(folder)[:12]}"})
 
 
 def stand_in(name: str | None, folder: Path, shipped: Mapping[str, Label]) -> tuple[str, Label]:
@@ -87,7 +89,8 @@ def _warm(content: _Content) -> Model:
         model = TrainedModel.load(content.folder)
     except (TypeError, ValueError) as error:  # arguments that the network does not take
         raise UsageError(f"{content.folder} is not a usable model folder: {error}") from error
-    if not all(weights.isfinite().all() for weights in model.network.state_dict().values()):
+    weights = model.network.state_dict().values()
+    if not all(np.isfinite(some.float().cpu().numpy()).all() for some in weights):
         raise UsageError(f"{content.folder} is damaged: some of its weights are not numbers.")
     return model
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dicomnode.errors import Unsound
 from dicomnode.imaging.stacks import Stack
-from dicomnode.sdk import Attribute, Finding, Grid, Kind, Mask, Measurement, Picture, Report
+from dicomnode.sdk import Attribute, Finding, Grid, Kind, Measurement, Picture, Report
 
 _POINTS = {"point_lps": (3,), "skin_lps": (3,), "course_lps": (-1, 3), "projection": (3, 4)}
 
@@ -33,7 +33,7 @@ def sound_findings(given: Any, step: str, grid: Grid | None, first: Stack | None
         name = repr(finding.label)
         _check_values(finding, name)
         if finding.mask:
-            _check_mask(finding.mask, f"The mask of {name}", grid)
+            _check_grid(finding.mask.grid, f"The mask of {name}", grid)
         if (finding.frame is not None or len(finding.projection)) and finding.frame not in numbers:
             raise Unsound(f"{name} names no frame of the X-ray. They count from 1.")
     return findings
@@ -85,15 +85,6 @@ def _are_numbers(given: Any, shape: tuple[int, ...]) -> bool:
         return not len(given) or bool(np.isfinite(np.array(given, float).reshape(shape)).all())
     except (TypeError, ValueError):
         return False
-
-
-def _check_mask(mask: Mask, what: str, grid: Grid | None) -> None:
-    _check_grid(mask.grid, what, grid)
-    sides = zip(mask.box, mask.grid.shape, strict=True)
-    is_inside = all(0 <= part.start <= part.stop <= size for part, size in sides)
-    fills = mask.array.shape == tuple(part.stop - part.start for part in mask.box)
-    if not (is_inside and fills and mask.array.dtype == bool):
-        raise Unsound(f"{what} does not fit its grid. Make it with Mask.from_array.")
 
 
 def _check_grid(own: Grid, what: str, grid: Grid | None) -> None:

@@ -62,10 +62,13 @@ class Router:
         where = f"{self._file}: routes[{number}]." if self._file else ""
         return UsageError(f"{where}{key}: {error}")
 
-    def declared(self, route: Route) -> Declaration:
-        """A route's pipeline, with the route's model folders as they are just now."""
+    def _check_sound(self, route: Route) -> None:
         if route.pipeline in self.broken:
             raise Broken(f"{self.broken[route.pipeline]} Then restart the node.")
+
+    def declared(self, route: Route) -> Declaration:
+        """A route's pipeline, with the route's model folders as they are just now."""
+        self._check_sound(route)
         return self.known[route.pipeline].using(map(named_folder, route.models))
 
     def prove_site_models(self) -> None:
@@ -123,6 +126,7 @@ class Router:
         made = [] if study.origin or study.only_adds else self.plans(stacks)
         for route in map(Route.model_validate, study.requests[-1 if study.only_adds else 0 :]):
             try:
+                self._check_sound(route)
                 made += Router([route], None, self.known).plans(stacks)
             except UsageError as error:  # its pipeline or model has gone, which must stop no other
                 made.append(stalled(stacks, route, str(error)))

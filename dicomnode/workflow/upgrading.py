@@ -38,6 +38,7 @@ def adopt_versions(ledger: Ledger, router: Router) -> None:
                 job = job.with_versions(now.version, now.models)
                 job.options = {**now.settings({}), **job.options}
                 row.description = job.model_dump_json()
+                row.identity = row.identity if row.hold else job.identity
 
 
 def adopt_site_models(row: JobRow, job: Job) -> None:

@@ -82,7 +82,7 @@ def test_only_finished_studies_are_deleted_and_they_are_not_analysed_again(tmp_p
     assert modalities(pacs) == RESULT
 
 
-def test_after_deletion_only_the_very_same_images_pass_unquestioned(tmp_path):
+def test_after_deletion_only_the_very_same_images_pass_unquestioned(tmp_path, monkeypatch):
     node = Node(
         tmp_path, ROUTES.replace('["away"]', "[]"), gather=1, extra="[retention]\ndays = 30"
     )
@@ -109,6 +109,7 @@ def test_after_deletion_only_the_very_same_images_pass_unquestioned(tmp_path):
         with node.running():
             until(lambda: not node.spooled())
         node.reconfigure("days = 0", "days = 30")
+        monkeypatch.setenv("UNRULY_VERSION", "2.0")  # an upgrade changes none of this
         with node.running():
             assert node.send(*lost)
             node.finish()

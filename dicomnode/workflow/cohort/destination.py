@@ -17,7 +17,8 @@ def is_begun(out: Path, fingerprint: str) -> bool:
     if (out / _MARK).is_file():
         if (out / _MARK).read_text() != fingerprint:
             raise UsageError(
-                f"{out} holds a cohort of other paths, options, versions or pseudonyms. {_ANOTHER}"
+                f"{out} holds a cohort of other paths, options, models, versions or pseudonyms. "
+                f"{_ANOTHER}"
             )
         return True
     if out.is_dir() and any(any(out.glob(name)) for name in ("result.json", "job_*", TABLE)):

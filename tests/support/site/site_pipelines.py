@@ -157,6 +157,8 @@ class Waits(Bright):
 class Unruly(Bright):
     """Misbehaves as the series' kernel says."""
 
+    version = os.environ.get("UNRULY_VERSION", "1.0")
+
     def run(self, case):
         match case.volume("ct").acquisition.get("ConvolutionKernel"):
             case "RAISE":

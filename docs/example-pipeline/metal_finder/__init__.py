@@ -1,0 +1,1 @@
+"""An example of a site's own pipeline."""
