@@ -3,7 +3,7 @@
 import numpy as np
 
 from dicomnode.sdk import codes
-from dicomnode.sdk.findings import Measurement
+from dicomnode.sdk.findings import Finding, Measurement
 from dicomnode.sdk.grid import Array, Grid, triple
 from dicomnode.sdk.volume import Mask, Volume
 
@@ -72,6 +72,12 @@ def diameters_of(mask: Mask) -> list[Measurement]:
         axial,
         Measurement("max_diameter_3d_mm", max(longest, axial.value), concept, codes.MILLIMETRE),
     ]
+
+
+def key_point_of(finding: Finding) -> Array:
+    """Where to show it: the middle of its long axis, or else its point."""
+    axis = finding.measurement("long_axis_mm")
+    return np.mean(axis.line_lps, axis=0) if axis and axis.line_lps else np.array(finding.point_lps)
 
 
 def _in_axial_planes(mask: Mask) -> Mask:

@@ -1,6 +1,8 @@
 """Masks in three dimensions: a ray caster that needs no OpenGL, and triangle meshes."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numba
@@ -11,6 +13,8 @@ from skimage.measure import marching_cubes
 from dicomnode.sdk.findings import Colour, Mesh
 from dicomnode.sdk.grid import Array, Grid
 from dicomnode.sdk.volume import Mask, Volume
+
+_LAYERS, _BAND_ROWS = 8, 32
 
 
 @dataclass(frozen=True)
@@ -55,25 +59,38 @@ def view_of(bounds_lps: Array, turn_deg: float, size_px: int) -> Grid:
 def render(surfaces: Sequence[Surface], bounds_lps: Array, turn_deg: float, size_px: int) -> Array:
     """An RGB view of translucent surfaces, from the front or turned towards the patient's right."""
     screen = view_of(bounds_lps, turn_deg, size_px)
-    corner, view, layers = screen.origin_lps, screen.steps_lps, 8
-    depths = np.full((size_px, size_px, layers), np.inf, np.float32)
-    colours = np.zeros((size_px, size_px, layers, 4), np.float32)
+    casts = []
     for surface in surfaces:
         grid = surface.field.grid
         to_index = np.linalg.inv(grid.steps_lps)
+        corner, view = (screen.origin_lps - grid.origin_lps) @ to_index, screen.steps_lps @ to_index
         look = np.array([*surface.colour, surface.opacity], float)
-        field = np.ascontiguousarray(surface.field.array, np.float32)
-        _cast(field, (corner - grid.origin_lps) @ to_index, view @ to_index, look, depths, colours)
-    order = np.argsort(depths, axis=2)[..., None]
-    colours = np.take_along_axis(colours, order, axis=2)
-    opacity = colours[..., 3:]
-    reaching = np.cumprod(1 - opacity, axis=2) / np.maximum(1 - opacity, 1e-6)
-    return np.asarray((colours[..., :3] * opacity * reaching).sum(axis=2).clip(0, 255), np.uint8)
+        casts.append((np.ascontiguousarray(surface.field.array, np.float32), corner, view, look))
+
+    def band(top: int) -> Array:
+        shape = min(_BAND_ROWS, size_px - top), size_px, _LAYERS
+        depths, colours = np.full(shape, np.inf, np.float32), np.zeros((*shape, 4), np.float32)
+        for cast in casts:
+            _cast(*cast, top, depths, colours)
+        return _blended(depths, colours)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.concatenate(list(pool.map(band, range(0, size_px, _BAND_ROWS))))
+
+
+def _blended(depths: Array, colours: Array) -> Array:
+    """Each ray's layers from front to back. Most rays meet nothing, and stay black."""
+    pixels, met = np.zeros((*depths.shape[:2], 3), np.uint8), np.isfinite(depths[..., 0])
+    layers = np.take_along_axis(colours[met], np.argsort(depths[met])[..., None], axis=1)
+    opacity = layers[..., 3:]
+    reaching = np.cumprod(1 - opacity, axis=1) / np.maximum(1 - opacity, 1e-6)
+    pixels[met] = (layers[..., :3] * opacity * reaching).sum(axis=1).clip(0, 255)
+    return pixels
 
 
 @numba.njit(nogil=True, cache=True)
 def _cast(
-    field: Array, corner: Array, view: Array, look: Array, depths: Array, colours: Array
+    field: Array, corner: Array, view: Array, look: Array, top: int, depths: Array, colours: Array
 ) -> None:
     """Add each ray's entries into the surface to the nearest few that the ray has met."""
     speed = np.sqrt((view[0] ** 2).sum())
@@ -84,7 +101,7 @@ def _cast(
         for column in range(depths.shape[1]):
             near, far = -1e9, 1e9
             for axis in range(3):
-                start[axis] = corner[axis] + row * view[1, axis] + column * view[2, axis]
+                start[axis] = corner[axis] + (top + row) * view[1, axis] + column * view[2, axis]
                 step = view[0, axis] if abs(view[0, axis]) > 1e-9 else 1e-9
                 a, b = (1 - start[axis]) / step, (field.shape[axis] - 2.01 - start[axis]) / step
                 near, far = max(near, min(a, b)), min(far, max(a, b))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -95,17 +94,16 @@ class Mask:
         return bool(self.array.size)
 
     def __and__(self, other: Mask) -> Mask:
-        return Mask.from_array(self.array & other.within(self.box), self.grid, self.box)
+        box = _shared(self.box, other.box)
+        if box is None:
+            return Mask.empty(self.grid)
+        return Mask.from_array(self.within(box) & other.within(box), self.grid, box)
 
     def __sub__(self, other: Mask) -> Mask:
         return Mask.from_array(self.array & ~other.within(self.box), self.grid, self.box)
 
     def __or__(self, other: Mask) -> Mask:
-        if not (self and other):
-            return self or other
-        pairs = zip(self.box, other.box, strict=True)
-        box = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
-        return Mask(self.within(box) | other.within(box), box, self.grid)
+        return union((self, other), self.grid)
 
     @property
     def corner(self) -> Array:
@@ -125,9 +123,7 @@ class Mask:
     def within(self, box: Box) -> Array:
         """The mask as a boolean array over any box of its grid."""
         result = np.zeros([part.stop - part.start for part in box], bool)
-        pairs = zip(self.box, box, strict=True)
-        common = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
-        if all(part.start < part.stop for part in common):
+        if common := _shared(self.box, box):
             inside = _moved(common, [-part.start for part in box])
             result[inside] = self.array[_moved(common, (-self.corner).tolist())]
         return result
@@ -228,7 +224,21 @@ class Mask:
 
 def union(masks: Iterable[Mask], grid: Grid) -> Mask:
     """Every voxel of any of some masks on a grid."""
-    return functools.reduce(operator.or_, masks, Mask.empty(grid))
+    parts = [mask for mask in masks if mask]
+    if len(parts) < 2:
+        return parts[0] if parts else Mask.empty(grid)
+    sides = zip(*(part.box for part in parts), strict=True)
+    box = tuple(slice(min(s.start for s in some), max(s.stop for s in some)) for some in sides)
+    array = np.zeros([side.stop - side.start for side in box], bool)
+    for part in parts:
+        array[_moved(part.box, [-side.start for side in box])] |= part.array
+    return Mask(array, box, parts[0].grid)
+
+
+def _shared(first: Box, second: Box) -> Box | None:
+    pairs = zip(first, second, strict=True)
+    box = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+    return box if all(side.start < side.stop for side in box) else None
 
 
 def _moved(box: Box, by: list[int]) -> Box:

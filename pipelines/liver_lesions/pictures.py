@@ -1,91 +1,70 @@
 """Pictures that a radiologist can check at a glance."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
 from dicomnode.sdk import Array, Finding, Grid, Picture, Volume
 from dicomnode.sdk.drawing import Rectangle, Sheet, caption, draw_slice, shade
+from dicomnode.sdk.measures import key_point_of
 from dicomnode.sdk.rendering import Surface, render
 from pipelines.liver_lesions.measurements import LESION, LIVER
 
+Window = tuple[float, float]
 _FULL_SHEETS, _GALLERY_ROWS, _GALLERY_COLUMNS = 4, 3, 4
 _BONE_HU, _BONE_STEP_MM = 230.0, 2.5
 _VESSEL_COLOUR, _BONE_COLOUR = (80, 150, 255), (235, 235, 225)
 
 
-def liver_window(liver_hu: float) -> tuple[float, float]:
+def liver_window(liver_hu: float) -> Window:
     """A narrow window around this liver's own attenuation."""
     return liver_hu - 140, liver_hu + 110
 
 
 def lesion_pictures(
-    ct: Volume, findings: Sequence[Finding], phase: str, window: tuple[float, float]
+    ct: Volume, findings: Sequence[Finding], phase: str, window: Window
 ) -> list[Picture]:
     """The key slice of each lesion: a sheet each for the largest, and galleries for the rest."""
-    lesions, pictures = findings[1:], []
-    for lesion in lesions[:_FULL_SHEETS]:
-        point = _key_point(lesion)
-        sheet = Sheet(f"{lesion.label}, at z = {point[2]:.1f} mm", 760)
+    lesions, per_sheet = findings[1:], _GALLERY_ROWS * _GALLERY_COLUMNS
+    starts = range(_FULL_SHEETS, len(lesions), per_sheet)
+    return [
+        *(_full_sheet(ct, lesion, findings, phase, window) for lesion in lesions[:_FULL_SHEETS]),
+        *(_gallery(ct, lesions[start : start + per_sheet], phase, window) for start in starts),
+    ]
+
+
+def _full_sheet(
+    ct: Volume, lesion: Finding, findings: Sequence[Finding], phase: str, window: Window
+) -> Picture:
+    """The whole slice, and close-ups without and with the outlines."""
+    point, close = key_point_of(lesion), _close_up(lesion)
+    sheet = Sheet(f"{lesion.label}, at z = {point[2]:.1f} mm", 760)
+    whole = sheet.panel((0.01, 0.05, 0.58, 0.87))
+    plain, marked = (sheet.panel((left, 0.52, 0.19, 0.4)) for left in (0.6, 0.8))
+    draw = partial(draw_slice, volume=ct, plane="axial", point_lps=point, window=window)
+    draw(whole, findings=findings, lines_of=lesion)
+    draw(plain, findings=[], bounds_lps=close)
+    draw(marked, findings=findings[1:], bounds_lps=close, lines_of=lesion)
+    sheet.text(0.61, 0.5, f"{caption(lesion)}\nContrast phase (estimated): {phase}", 12)
+    return sheet.picture()
+
+
+def _gallery(ct: Volume, lesions: Sequence[Finding], phase: str, window: Window) -> Picture:
+    sheet = Sheet(f"{lesions[0].label} and smaller ({phase})", 960)
+    for place, lesion in enumerate(lesions):
+        row, column = divmod(place, _GALLERY_COLUMNS)
+        left, top = 0.01 + column * 0.248, 0.94 - row * 0.3
+        axes = sheet.panel((left, top - 0.29, 0.235, 0.265))
+        point, close = key_point_of(lesion), _close_up(lesion)
         draw_slice(
-            sheet.panel((0.01, 0.05, 0.58, 0.87)),
-            ct,
-            "axial",
-            point,
-            findings,
-            window=window,
-            lines_of=lesion,
+            axes, ct, "axial", point, [lesion], bounds_lps=close, window=window, lines_of=lesion
         )
-        close = _close_up(lesion)
-        draw_slice(
-            sheet.panel((0.6, 0.52, 0.19, 0.4)),
-            ct,
-            "axial",
-            point,
-            [],
-            bounds_lps=close,
-            window=window,
-        )
-        draw_slice(
-            sheet.panel((0.8, 0.52, 0.19, 0.4)),
-            ct,
-            "axial",
-            point,
-            lesions,
-            bounds_lps=close,
-            window=window,
-            lines_of=lesion,
-        )
-        sheet.text(0.61, 0.5, f"{caption(lesion)}\nContrast phase (estimated): {phase}", 12)
-        pictures.append(sheet.picture())
-    per_sheet = _GALLERY_ROWS * _GALLERY_COLUMNS
-    for start in range(_FULL_SHEETS, len(lesions), per_sheet):
-        some = lesions[start : start + per_sheet]
-        sheet = Sheet(f"{some[0].label} and smaller ({phase})", 960)
-        for place, lesion in enumerate(some):
-            row, column = divmod(place, _GALLERY_COLUMNS)
-            left, top = 0.01 + column * 0.248, 0.94 - row * 0.3
-            axes = sheet.panel((left, top - 0.29, 0.235, 0.265))
-            draw_slice(
-                axes,
-                ct,
-                "axial",
-                _key_point(lesion),
-                [lesion],
-                bounds_lps=_close_up(lesion),
-                window=window,
-                lines_of=lesion,
-            )
-            segment = lesion.attribute("couinaud_segment")
-            parts = [
-                lesion.label,
-                segment.meaning if segment else None,
-                lesion.measurement("mean_hu"),
-            ]
-            sheet.text(left, top, ", ".join(str(part) for part in parts if part), 11)
-        pictures.append(sheet.picture())
-    return pictures
+        segment = lesion.attribute("couinaud_segment")
+        parts = [lesion.label, segment.meaning if segment else None, lesion.measurement("mean_hu")]
+        sheet.text(left, top, ", ".join(str(part) for part in parts if part), 11)
+    return sheet.picture()
 
 
 def solid_picture(
@@ -145,12 +124,7 @@ def _histograms(sheet: Sheet, values: Mapping[str, Array], phase: str) -> None:
     axes.legend(facecolor="black", labelcolor="white", loc="upper right")
 
 
-def _key_point(lesion: Finding) -> Array:
-    axis = lesion.measurement("long_axis_mm")
-    return np.mean(axis.line_lps, axis=0) if axis and axis.line_lps else np.array(lesion.point_lps)
-
-
 def _close_up(lesion: Finding) -> Array:
     assert lesion.mask
     half = max(float(np.ptp(lesion.mask.bounds_lps(), axis=0)[:2].max()) * 0.75, 30.0)
-    return np.array([_key_point(lesion) - half, _key_point(lesion) + half])
+    return np.array([key_point_of(lesion) - half, key_point_of(lesion) + half])

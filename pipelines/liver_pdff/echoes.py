@@ -35,8 +35,12 @@ class Echoes:
 def comparable(volumes: Sequence[Volume]) -> list[Array]:
     """Images on one scale. Philips gives each its own, unless its private factor is applied."""
     factors = [volume.acquisition.get("PhilipsFactor", 0) for volume in volumes]
-    factors = [factor / max(factors) if all(factors) else 1 for factor in factors]
-    return [v.array * np.float32(factor) for v, factor in zip(volumes, factors, strict=True)]
+    arrays = [volume.array.astype(np.float32, copy=False) for volume in volumes]
+    if not all(factors):
+        return arrays
+    return [
+        a * np.float32(factor / max(factors)) for a, factor in zip(arrays, factors, strict=True)
+    ]
 
 
 def echoes_of(volumes: Sequence[Volume], warn: Callable[[str], None]) -> Echoes:

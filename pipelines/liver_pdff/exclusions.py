@@ -1,7 +1,9 @@
 """What an ROI must keep clear of: the liver's edge, vessels and focal lesions."""
 
 import itertools
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,20 +43,28 @@ class Exclusions:
 
 def exclusions_of(liver: Mask, images: Mapping[str, Array]) -> Exclusions:
     """`images` are any of `r2star`, `fat_fraction` and `anatomy`, over the liver's whole grid."""
-    pixel_mm = np.array(liver.grid.spacing_mm[1:])
     depth_mm = _depth_mm(liver)
-    inner = depth_mm >= _INNER_MM
+    inner, pixel_mm = depth_mm >= _INNER_MM, np.array(liver.grid.spacing_mm[1:])
+
+    def doubt_in(name: str) -> Array:
+        return _doubt(images[name][liver.box], inner, pixel_mm, *_LEAST_CONTRAST[name])
+
     doubt = np.zeros(inner.shape, np.float32)
-    for name, image in images.items() if inner.sum() > 100 else ():
-        values, (share, constant) = image[liver.box], _LEAST_CONTRAST[name]
-        least = share * abs(float(np.median(values[inner]))) + constant
-        # What lies beyond the liver is left out, or its edge would pass for a vessel.
-        unusual = np.where(inner, values - _trend(values, inner), 0).astype(np.float32)
-        focal = np.abs(ndimage.gaussian_filter(unusual, (0, *2.5 / pixel_mm)))
-        np.maximum(doubt, focal / max(4.5 * _spread(focal[inner]), 1.3 * least), out=doubt)
-        np.maximum(doubt, _vesselness(unusual, inner, pixel_mm, least), out=doubt)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for one in pool.map(doubt_in, images if inner.sum() > 100 else ()):
+            np.maximum(doubt, one, out=doubt)
     structures = ndimage.binary_dilation(doubt >= 1, _PLANE)
     return Exclusions(liver, depth_mm, structures, np.minimum(doubt, 1))
+
+
+def _doubt(values: Array, inner: Array, pixel_mm: Array, share: float, constant: float) -> Array:
+    """How far each voxel of one image stands out; 1 is a focal lesion or a vessel."""
+    least = share * abs(float(np.median(values[inner]))) + constant
+    # What lies beyond the liver is left out, or its edge would pass for a vessel.
+    unusual = np.where(inner, values - _trend(values, inner), 0).astype(np.float32)
+    focal = np.abs(ndimage.gaussian_filter(unusual, (0, *2.5 / pixel_mm)))
+    focal /= max(4.5 * _spread(focal[inner]), 1.3 * least)
+    return np.asarray(np.maximum(focal, _vesselness(unusual, inner, pixel_mm, least)))
 
 
 def _depth_mm(liver: Mask) -> Array:

@@ -16,6 +16,7 @@ from dicomnode.sdk import (
     codes,
 )
 from dicomnode.sdk.grid import is_at_most
+from dicomnode.sdk.measures import key_point_of
 from pipelines.anatomy.chest import Chest
 from pipelines.anatomy.lobes import lobe_of
 from pipelines.anatomy.lungs import Lungs
@@ -78,17 +79,10 @@ def confidence_of(share: float) -> Measurement:
     return Measurement("confidence_percent", round(100 * share), _CONFIDENCE, codes.PERCENT)
 
 
-def key_point(nodule: Finding) -> tuple[float, ...]:
-    """The middle of the long axis, or else the centroid."""
-    axis = nodule.measurement("long_axis_mm")
-    return tuple(
-        np.mean(axis.line_lps, axis=0) if axis and axis.line_lps else nodule.point_lps or ()
-    )
-
-
 def image_number_of(scan: Volume, nodule: Finding) -> list[Measurement]:
     """The image that holds the key point, if the source numbers its images."""
-    index = int(np.clip(round(scan.grid.to_index(key_point(nodule))[0]), 0, scan.grid.shape[0] - 1))
+    at = scan.grid.to_index(key_point_of(nodule))[0]
+    index = int(np.clip(round(at), 0, scan.grid.shape[0] - 1))
     number = scan.frames[index].image_number if scan.frames else None
     if number is None or abs(number) > 99_999:  # a measurement keeps five digits
         return []

@@ -6,8 +6,8 @@ import numpy as np
 
 from dicomnode.sdk import Finding, Grid, Picture, Volume
 from dicomnode.sdk.drawing import Sheet, caption, default_window, draw_slice, nearest_plane, shade
+from dicomnode.sdk.measures import key_point_of
 from pipelines.anatomy.chest import Chest
-from pipelines.lung_nodules.measurements import key_point
 
 _LUNG_WINDOW_HU = (-1350.0, 150.0)
 _LISTED = 24
@@ -48,7 +48,7 @@ def key_images(chest: Chest, nodules: Sequence[Finding]) -> list[Picture]:
 
 def _key_image(scan: Volume, nodule: Finding, window: tuple[float, float]) -> Picture:
     assert nodule.mask
-    point, image = np.array(key_point(nodule)), nodule.measurement("image_number")
+    point, image = key_point_of(nodule), nodule.measurement("image_number")
     where = (
         f"on image {image}"
         if image and nearest_plane(scan.grid) == "axial"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dicomnode.sdk import Attribute, Finding, Measurement, Model, Volume, codes
+from dicomnode.sdk import Attribute, Finding, Mask, Measurement, Model, Volume, codes, union
 from dicomnode.sdk.grid import Array, triple
 from pipelines.anatomy.checks import check_hounsfield
 from pipelines.anatomy.curves import evenly
@@ -56,8 +56,8 @@ def prepare(ct: Volume, model: Model, warn: Callable[[str], None]) -> list[Findi
     if "left subclavian" not in names:
         warn("The left subclavian artery could not be surely named, so there is no ruler.")
     if arteries := logits["branches"].above(0).components(touching=arch.mask.grown(4)):
-        shares = sum(part.full() for part in arteries) * logits["branches"].array
-        mask = Volume(np.where(shares > 0, shares, -2), coarse).above(0, on=ct.grid) - aorta
+        joined = np.where(union(arteries, coarse).full(), logits["branches"].array, -2)
+        mask = Volume(joined, coarse).above(0, on=ct.grid) - aorta
         findings.append(Finding(terms.ARTERIES, mask or None, label="Branches of the arch"))
     return findings + [
         _origin(*one, n) for n, one in enumerate(zip(branches, names, strict=True), 1)
@@ -70,7 +70,7 @@ def _bone(ct: Volume, logit: Volume, top_lps: Array) -> Finding:
     outline = Volume(logit.array[box], logit.grid.crop(box)).above(-1.0, on=ct.grid)
     hu = ct.array[outline.box]
     dense = outline.array & (hu > _BONE_HU[0]) & (hu < _BONE_HU[1])
-    return Finding(terms.BONE, outline.from_array(dense, ct.grid, outline.box) or None)
+    return Finding(terms.BONE, Mask.from_array(dense, ct.grid, outline.box) or None)
 
 
 def _origin(branch: Branch, name: Name | None, number: int) -> Finding:

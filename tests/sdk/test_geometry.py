@@ -3,7 +3,7 @@ import pytest
 import SimpleITK
 from scipy.spatial.transform import Rotation
 
-from dicomnode.sdk import Grid, Mask, Measurement, Volume, codes, diameters_of
+from dicomnode.sdk import Grid, Mask, Measurement, Volume, codes, diameters_of, union
 from dicomnode.sdk.rendering import Surface, mesh_of, render, smoothed
 from tests.support.scans import upright
 
@@ -61,6 +61,10 @@ def test_mask_algebra_equals_that_of_whole_arrays():
     assert np.array_equal((a | b).full(), a.full() | b.full())
     assert np.array_equal((a - b).full(), a.full() & ~b.full())
     assert not a - a
+    apart = ellipsoid(cube(), (3, 3, 3), (-20, -20, -20))
+    assert apart
+    assert not apart & b
+    assert np.array_equal(union([a, apart, b], a.grid).full(), a.full() | apart.full() | b.full())
     assert (Mask.empty(a.grid) | a).volume_ml == a.volume_ml
 
 
