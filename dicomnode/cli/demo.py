@@ -141,8 +141,11 @@ def _print_briefly(result: dict[str, Any], folder: Path) -> None:
     for finding in findings[:_BRIEF_FINDINGS]:
         values = [f"{key} {plain(value)}" for key, value in finding["measurements"].items()]
         say(f"  {finding['label']:<40}{''.join(values[:1])}".rstrip())
-    more = f"{len(findings) - _BRIEF_FINDINGS} more findings, " * (len(findings) > _BRIEF_FINDINGS)
-    say(f"  {more}pictures and report.pdf: {folder}")
+    if len(findings) > _BRIEF_FINDINGS:
+        say(f"  and {len(findings) - _BRIEF_FINDINGS} more")
+    for warning in result["warnings"]:
+        say(f"  Warning: {warning}")
+    say(f"  Pictures, report.pdf and the rest are in {folder}")
 
 
 def _phantoms(config: "Config", folder: Path) -> Iterator[list[Path]]:
