@@ -74,8 +74,8 @@ class Trial:
             until(lambda size=size: self.node.log.stat().st_size > size, pause=0.005)
 
     def state(self) -> str:
-        """That of the newest study's job."""
-        states = self.node.states()
+        """That of the newest study's job. A restart may have begun one on half of its slices."""
+        states = [state for state in self.node.states() if state != "superseded"]
         return states[-1] if len(states) == len(self.studies) else "planning"
 
     def send(self, after: int = -1, interrupt: Callable[[], None] = lambda: None) -> None:
@@ -102,7 +102,7 @@ class Trial:
         assert sorted((i.SOPInstanceUID, i.PixelData) for i in spooled) == sorted(
             (i.SOPInstanceUID, i.PixelData) for i in sent
         ), "an image was lost or doubled"
-        assert self.node.states() == ["delivered"] * len(self.studies)
+        assert self.node.standing() == ["delivered"] * len(self.studies)
         results = defaultdict(list)
         for result in in_pacs:
             results[result.StudyInstanceUID].append(result)
