@@ -134,6 +134,10 @@ class Finding:
         """The measurement with this key, unless it was withheld."""
         return next((m for m in self.measurements if m.key == key), None)
 
+    def value(self, key: str) -> float | None:
+        """That measurement's number."""
+        return next((m.value for m in self.measurements if m.key == key), None)
+
     def attribute(self, key: str) -> Code | None:
         """The value of the attribute with this key."""
         return next((a.value for a in self.attributes if a.key == key), None)

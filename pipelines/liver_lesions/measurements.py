@@ -55,15 +55,12 @@ def lesion_totals(liver: Finding, lesions: list[Finding]) -> list[Measurement]:
     """Count, volume and share. A sum that lacks a lesion's volume, or the liver's, is left out."""
     count = codes.private("LESION-COUNT", "Lesions detected")
     totals = [Measurement("lesion_count", len(lesions), count, codes.COUNT)]
-    volumes = [volume.value for lesion in lesions if (volume := lesion.measurement("volume_ml"))]
+    volumes = [volume for lesion in lesions if (volume := lesion.value("volume_ml"))]
     if len(volumes) == len(lesions):
         total = codes.private("LESION-VOLUME", "Lesion volume (not characterised)")
         totals.append(Measurement("lesion_volume_ml", sum(volumes), total, codes.MILLILITRE))
-        if whole := liver.measurement("volume_ml"):
+        if whole := liver.value("volume_ml"):
             share = codes.private("LESION-SHARE", "Lesion share (not characterised)")
-            totals.append(
-                Measurement(
-                    "lesion_share_percent", 100 * sum(volumes) / whole.value, share, codes.PERCENT
-                )
-            )
+            percent = 100 * sum(volumes) / whole
+            totals.append(Measurement("lesion_share_percent", percent, share, codes.PERCENT))
     return totals

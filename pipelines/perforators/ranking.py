@@ -16,7 +16,7 @@ def merit(perforator: Finding) -> tuple[bool, float]:
     """
 
     def value(key: str, unknown: float) -> float:
-        found = terms.value_of(perforator, key)
+        found = perforator.value(key)
         return unknown if found is None else found
 
     away_mm = math.hypot(value("along_mm", 0), value("across_mm", 0))

@@ -28,7 +28,7 @@ _LEG = np.array(
 
 def skin_map(side: int, findings: Sequence[Finding]) -> list[Picture]:
     """The skin unrolled about the line, as seen facing the patient; nothing without the line."""
-    lengths_mm = [value for f in findings if (value := terms.value_of(f, "line_length_mm"))]
+    lengths_mm = [value for f in findings if (value := f.value("line_length_mm"))]
     if not lengths_mm:
         return []
     name, half_cm = terms.SIDES[side].meaning.upper(), lengths_mm[0] / 20
@@ -58,7 +58,7 @@ def skin_map(side: int, findings: Sequence[Finding]) -> list[Picture]:
 
 
 def _place_cm(perforator: Finding) -> tuple[float, float] | None:
-    across, along = (terms.value_of(perforator, key) for key in ("across_mm", "along_mm"))
+    across, along = perforator.value("across_mm"), perforator.value("along_mm")
     return None if across is None or along is None else (across / 10, along / 10)
 
 

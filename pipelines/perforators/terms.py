@@ -84,12 +84,6 @@ def of_kind(findings: Sequence[Finding], kind: Kind) -> list[Finding]:
     return [finding for finding in findings if finding.kind == kind]
 
 
-def value_of(finding: Finding, key: str) -> float | None:
-    """A measurement's value, unless it was withheld."""
-    measurement = finding.measurement(key)
-    return measurement.value if measurement else None
-
-
 def tag(finding: Finding) -> str:
     """A short name for pictures, such as R2."""
     short = {SPINE: "ASIS", PATELLA: "Patella"}

@@ -57,10 +57,10 @@ def _agreement(found: Mask, truth: Mask) -> Row:
 
 def _liver_row(liver: Finding | None, truth: Mask) -> Row:
     """A volume that is refused or withheld counts as wrong by all of it."""
-    volume = liver.measurement("volume_ml") if liver else None
+    volume = liver.value("volume_ml") if liver else None
     return {
         **_agreement(liver.mask if liver and liver.mask else Mask.empty(truth.grid), truth),
-        "volume_error_percent": 100 * ((volume.value if volume else 0) / truth.volume_ml - 1),
+        "volume_error_percent": 100 * ((volume or 0) / truth.volume_ml - 1),
         "outcome": "ok" if volume else "volume withheld" if liver else "refused",
     }
 
@@ -69,7 +69,7 @@ def _lesion_row(findings: Sequence[Finding], truth: Mask) -> tuple[Row, list[flo
     found, true = [finding.mask for finding in findings if finding.mask], truth.components()
     pairs, lengths = metrics.matches(found, true), [long_axis_of(mask).value for mask in true]
     large = [n for n, length in enumerate(lengths) if length >= _MEASURABLE_MM]
-    measured = {t: findings[f].measurement("long_axis_mm") for t, f in pairs.items()}
+    measured = {t: findings[f].value("long_axis_mm") for t, f in pairs.items()}
     everything = union(found, truth.grid)
     row = {
         "true": len(true),
@@ -81,7 +81,7 @@ def _lesion_row(findings: Sequence[Finding], truth: Mask) -> tuple[Row, list[flo
     if not truth:
         return row, []
     sizes = {"volume_error_percent": 100 * (everything.volume_ml / truth.volume_ml - 1)}
-    errors = [abs((axis.value if axis else 0) - lengths[t]) for t, axis in measured.items()]
+    errors = [abs((axis_mm or 0) - lengths[t]) for t, axis_mm in measured.items()]
     return row | _agreement(everything, truth) | sizes, errors
 
 

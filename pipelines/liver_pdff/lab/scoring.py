@@ -95,8 +95,8 @@ def _job_row(outcome: Outcome, scan: Scan) -> Row:
 
 
 def _error(roi: Finding, truth: Volume, mask: Mask) -> float | None:
-    measured = roi.measurement("pdff_percent")
-    return abs(measured.value - float(truth.values(mask).mean())) if measured else None
+    measured = roi.value("pdff_percent")
+    return None if measured is None else abs(measured - float(truth.values(mask).mean()))
 
 
 def _swap_row(rng: Generator, scan: Scan, kind: str, vendor: str) -> Row:

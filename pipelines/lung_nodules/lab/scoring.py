@@ -157,8 +157,7 @@ def _small_on_mr(jobs: Sequence[Scored]) -> Row:
 
 
 def _confidence(finding: Finding | None) -> float:
-    measured = finding.measurement("confidence_percent") if finding else None
-    return measured.value if measured else -1
+    return (finding.value("confidence_percent") or -1) if finding else -1
 
 
 def _froc(jobs: Sequence[Scored]) -> list[Row]:

@@ -87,7 +87,7 @@ def _apart(found: Sequence[float | None], true: Array | float) -> float | None:
 
 
 def _off(finding: Finding, keys: list[str], true: Array | float) -> float | None:
-    return _apart([terms.value_of(finding, key) for key in keys], true)
+    return _apart([finding.value(key) for key in keys], true)
 
 
 def evaluate(data: Path, split: Split, watch: Watch) -> Tables:
