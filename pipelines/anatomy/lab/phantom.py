@@ -100,7 +100,7 @@ def _organs(space: Space, hu: Array, aorta: Tube) -> Array:
 def _airways(wall_mm: float) -> list[Tube]:
     x, y = WINDPIPE_MM
     fork = (x, y + 6, 26, 8)
-    courses = [
+    courses: list[list[tuple[float, ...]]] = [
         [(x, y - 14, 170, 8), (x, y, 80, 8.5), fork],
         [fork, (-22, 8, 6, 6), (-42, 14, -20, 4), (-56, 24, -50, 2)],
         [fork, (26, 10, 2, 5.5), (50, 18, -16, 4), (64, 30, -46, 2)],
