@@ -52,7 +52,7 @@ class _Scene:
         )
         true = {name: share > 0.5 for name, share in view.shares.items()}
         wrong = [mask != (logits[name].array > 0) for name, mask in true.items()]
-        seen = (self.inputs > _EMPTY).any(axis=0)
+        seen = self.inputs.max(axis=0) > _EMPTY
         self.places = [_spread(where) for where in (*true.values(), *wrong, seen) if where.any()]
 
 

@@ -182,7 +182,7 @@ def _batches(recipe: Recipe, cases: Cases, numbers: Any) -> Iterator[list[torch.
     loader: Iterable[list[torch.Tensor]] = DataLoader(
         numbers,
         batch_size=None,
-        collate_fn=partial(_batch, recipe, cases),  # type: ignore[arg-type]
+        collate_fn=partial(_batch, recipe, cases),
         num_workers=max(len(os.sched_getaffinity(0)) - 1, 1) if device.type == "cuda" else 1,
         multiprocessing_context="fork",
         pin_memory=device.type == "cuda",
@@ -243,7 +243,7 @@ def _restore(path: Path, state: Mapping[str, torch.Tensor], settings: dict[str, 
     if not path.exists():
         return
     saved = load_file(path)
-    with safe_open(path, "pt") as file:  # type: ignore[no-untyped-call]
+    with safe_open(path, "pt") as file:
         is_same_run = file.metadata() in (settings, None)
     if {n: v.shape for n, v in saved.items()} != {n: v.shape for n, v in state.items()}:
         raise UsageError(f"{path} belongs to another network. Choose another folder with --out.")

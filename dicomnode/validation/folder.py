@@ -97,14 +97,6 @@ class Reader:
         return read_labels(contents, image.grid, self.vocabulary)
 
 
-def read_site(
-    folder: Path, pipeline: str, needs: Sequence[str] = (), watch: Watch = iter
-) -> list[SiteCase]:
-    """Every case, whatever its split. Each must have a label for the structures in `needs`."""
-    reader = Reader(folder, pipeline)
-    return reader.read(reader.names, needs, watch)
-
-
 def for_training(
     folder: Path, pipeline: str, needs: Sequence[str] = (), watch: Watch = iter
 ) -> Site:

@@ -8,12 +8,12 @@ import pytest
 from dicomnode.errors import UsageError
 from dicomnode.validation import evaluation
 from dicomnode.validation.evaluation import Request
-from dicomnode.validation.folder import read_site
 from dicomnode.validation.report import write_report
 from tests.support.plugins import level
 from tests.support.programs import dicomnode
 from tests.support.scans import spotted, upright
 from tests.validation.cases import LARGE, MIDDLE, blank, case, figure, save, scan, truth
+from tests.validation.reading import read_site
 
 ODD = "=<b>$x^$"
 

@@ -8,10 +8,11 @@ import pytest
 from dicomnode.errors import Refusal
 from dicomnode.sdk import Grid, Volume
 from dicomnode.testing import run_pipeline
-from dicomnode.validation.folder import for_training, read_site
+from dicomnode.validation.folder import for_training
 from tests.support.programs import dicomnode
 from tests.support.scans import series, upright
 from tests.validation.cases import LARGE, case, save, scan, truth
+from tests.validation.reading import read_site
 
 CT, GRID = scan(), upright()
 

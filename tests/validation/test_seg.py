@@ -9,10 +9,10 @@ from pydicom import dcmread
 from dicomnode.errors import Refusal
 from dicomnode.sdk import Grid
 from dicomnode.testing import run_pipeline
-from dicomnode.validation.folder import read_site
 from tests.support.programs import BIN, call
 from tests.support.scans import edit
 from tests.validation.cases import SMALL, case, scan
+from tests.validation.reading import read_site
 
 # Tilted, and with frames that do not end on a whole byte.
 STEPS = np.array([[0, -0.56, 1.92], [0, 1.44, 0.42], [1.0, 0, 0]])

@@ -30,9 +30,9 @@ def shifted(rng: Generator, ct: Volume, liver: Mask, lesions: Mask) -> Array:
         for mask in (liver, lesions)
     )
     excess = smooth - parenchyma_hu(hu, liver.full())
-    level = rng.uniform(62, 80) + excess * (0.4 * (1 - in_lesion) - 0.5 * in_lesion)
+    level = rng.uniform(62, 80) + excess * (0.4 * (1 - in_lesion) - 0.8 * in_lesion)
     grain = ndimage.gaussian_filter(rng.standard_normal(hu.shape, np.float32), (0, 0.6, 0.6))
-    noise = rng.uniform(14, 20) * grain / grain.std() * (hu > LIVER_WINDOW_HU[0] + 1)
+    noise = rng.uniform(12, 18) * grain / grain.std() * (hu > LIVER_WINDOW_HU[0] + 1)
     return np.asarray((hu + in_liver * (level - smooth) + noise).clip(*LIVER_WINDOW_HU))
 
 
