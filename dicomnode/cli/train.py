@@ -56,6 +56,7 @@ def train(
     from dicomnode.validation.splits import is_public_data
 
     pipeline, recipe = recipe_of(model)
+    model = model.rpartition("/")[2]
     start_logging()
     if is_public_data(data):
         if mix or start or ratio is not None:

@@ -66,15 +66,16 @@ def lab_of(pipeline: str) -> Lab:
 
 
 def recipe_of(model: str) -> tuple[str, Recipe]:
-    """The pipeline whose lab trains a model, and its recipe."""
-    recipes = {
-        name: (pipeline, recipe)
-        for pipeline, lab in installed_labs().items()
-        for name, recipe in lab.recipes.items()
-    }
-    if model not in recipes:
-        raise UsageError(f"No model is called {model!r}. Use one of: {', '.join(recipes)}.")
-    return recipes[model]
+    """The pipeline whose lab trains a model, named as `MODEL` or `PIPELINE/MODEL`, and how."""
+    every = [(p, n, r) for p, lab in installed_labs().items() for n, r in lab.recipes.items()]
+    found = [(p, recipe) for p, name, recipe in every if model in (name, f"{p}/{name}")]
+    if not found:
+        names = ", ".join(name for _, name, _ in every)
+        raise UsageError(f"No model is called {model!r}. Use one of: {names}.")
+    if len(found) > 1:
+        names = " or ".join(f"{pipeline}/{model}" for pipeline, _ in found)
+        raise UsageError(f"Several pipelines have a model {model!r}. Write {names}.")
+    return found[0]
 
 
 def structures_of(pipeline: str) -> Sequence[Structure]:

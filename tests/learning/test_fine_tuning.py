@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from dicomnode.cli import app
 from dicomnode.errors import Refusal, UsageError
-from dicomnode.learning import fine_tuning
+from dicomnode.learning import fine_tuning, lab
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.lab import recipe_of
 from dicomnode.learning.site import Labelled, Site
@@ -86,6 +86,14 @@ def test_settings_that_can_not_be_meant(site, tmp_path, more, message):
 def test_scans_of_the_other_modality_are_no_training_data(site, tmp_path):
     with pytest.raises(UsageError, match="No training case has a scan that this model reads"):
         command("train", "mr_candidates", "--data", site("chest_ct"), "--out", tmp_path)
+
+
+def test_a_name_that_two_labs_use_needs_its_pipeline(monkeypatch):
+    labs = {name: lab.Lab({"liver": replace(RECIPE, seed=n)}, print) for n, name in enumerate("ab")}
+    monkeypatch.setattr(lab, "installed_labs", lambda: labs)
+    assert recipe_of("b/liver") == ("b", labs["b"].recipes["liver"])
+    with pytest.raises(UsageError, match="a/liver or b/liver"):
+        recipe_of("liver")
 
 
 def test_patches_are_mixed_at_the_ratio():
