@@ -19,6 +19,8 @@ from dicomnode.workflow.disk import has_room
 from dicomnode.workflow.receipts import Receipt, hash_of
 from dicomnode.workflow.spool import Sender, Spool
 
+_WORTH_STARTING_BYTES = 2**16
+
 
 class _Receiver(ABC):
     """A `network.storage.Inbox` that writes each file in a folder, until it is whole."""
@@ -37,6 +39,9 @@ class _Receiver(ABC):
             self._begin()
         file.write(data)
         file.flush()
+        if len(data) >= _WORTH_STARTING_BYTES:
+            # This starts the write to disk, which then overlaps hashing and reading the header.
+            os.posix_fadvise(file.fileno(), file.tell() - len(data), 0, os.POSIX_FADV_DONTNEED)
 
     def _new_path(self) -> Path:
         return self._folder / uuid.uuid4().hex
