@@ -19,7 +19,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed-dev tools
-	$(INSTALL) --no-deps diffdrr einops fastcore pandas
+	$(INSTALL) --no-deps diffdrr einops fastcore pandas dynamic-network-architectures
 	$(BIN)/python -m benchmarks $(if $(INPUT),--input "$$INPUT") $(if $(ONLY),--only $(ONLY)) \
 	  $(if $(TURNS),--turns $(TURNS))
 
