@@ -27,7 +27,7 @@ from dicomnode.network.tls import tls_context
 from dicomnode.network.web_server import web_context, web_socket
 from dicomnode.worker.discovery import Declaration, declare_apart, faults_in_models
 from dicomnode.worker.pool import need_dask
-from dicomnode.workflow.disk import free_gb, has_room, is_in_use
+from dicomnode.workflow.disk import check_hard_links, free_gb, has_room, is_in_use
 from dicomnode.workflow.reloading import check_peers
 from dicomnode.workflow.routing import Router
 
@@ -84,6 +84,7 @@ def _data_folder(config: Config) -> str:
     folder = next(path for path in (wanted, *wanted.parents) if os.access(path, os.F_OK))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise UsageError(f"{folder} is no folder that this user can write. Change node.data_dir.")
+    check_hard_links(folder)
     free = f"{wanted} has {free_gb(folder):.1f} GB free"
     if not has_room(folder):
         raise UsageError(f"{free}, so images are refused. Make room.")

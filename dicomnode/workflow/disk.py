@@ -1,8 +1,10 @@
 """The data folder: private, with one node in it, and with room to finish what was begun."""
 
+import errno
 import fcntl
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +13,7 @@ from pathlib import Path
 from dicomnode.errors import UsageError
 
 _RESERVE_BYTES = 2**29
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 def flush(path: Path) -> None:
@@ -44,6 +47,20 @@ def make_private(data_dir: Path, file: Path) -> None:
         raise UsageError(
             f"{file}: node.data_dir: {data_dir}: {error.strerror}. Choose a folder of your own."
         ) from None
+
+
+def check_hard_links(folder: Path) -> None:
+    """The spool gives each file a second name. Other faults, such as a full disk, may pass."""
+    try:
+        with tempfile.TemporaryDirectory(dir=folder) as trial:
+            Path(trial, "first").touch()
+            os.link(Path(trial, "first"), Path(trial, "second"))
+    except OSError as error:
+        if error.errno in _NO_LINKS:
+            raise UsageError(
+                f"The file system of {folder} has no hard links, so no image can be stored. "
+                "Put node.data_dir on one that has, such as ext4 or XFS."
+            ) from None
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from dicomnode.workflow.collecting import Collector
 from dicomnode.workflow.committing import Committer
 from dicomnode.workflow.confirming import Confirmer
 from dicomnode.workflow.delivery import Courier, flag_unknown_peers
-from dicomnode.workflow.disk import only_node_in
+from dicomnode.workflow.disk import check_hard_links, only_node_in
 from dicomnode.workflow.execution import Executor, requeue_interrupted
 from dicomnode.workflow.intake import Intake
 from dicomnode.workflow.ledger import Ledger, explained
@@ -56,6 +56,7 @@ def running_node(file: Path) -> Iterator[Config]:
         router = _router_for(config, file, {})
         check_peers(config, file)
         parts.enter_context(only_node_in(node.data_dir, file))
+        check_hard_links(node.data_dir)
         ledger = Ledger(node.data_dir)
         parts.callback(ledger.close)
         workers = parts.enter_context(open_workers(config.workers, router.pipelines))

@@ -1,6 +1,14 @@
+import errno
 import json
+import os
 import socket
 
+import pytest
+
+from dicomnode.config import load_config
+from dicomnode.errors import UsageError
+from dicomnode.workflow.checks import run_checks
+from dicomnode.workflow.node import running_node
 from tests.support.programs import Node, echo, free_port, narrow_profile, orthanc, storescp, until
 
 
@@ -37,3 +45,18 @@ def test_every_fault_is_named_with_its_fix_in_one_run(tmp_path):
     }
     assert (done.returncode, faults.keys()) == (2, fixes.keys())
     assert all(fix in faults[subject] for subject, fix in fixes.items())
+
+
+def test_a_file_system_without_hard_links_is_named_before_any_image_comes(tmp_path, monkeypatch):
+    def as_on_exfat(*_):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", as_on_exfat)
+    scanner = 'peers.scanner = { ae_title = "CT1", host = "127.0.0.1" }'
+    (file := tmp_path / "ae_config.toml").write_text(f"{scanner}\nnode.port = {free_port()}")
+    (fault,) = (one for one in run_checks(load_config(file), file) if not one.ok)
+    assert fault.subject == "data folder"
+    assert "has no hard links" in fault.detail
+    assert list(tmp_path.iterdir()) == [file]
+    with pytest.raises(UsageError, match="has no hard links"), running_node(file):
+        pass
