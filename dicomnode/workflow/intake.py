@@ -127,6 +127,8 @@ class Intake(_Receiver):
         receipt = self._receipt(self._hash.hexdigest())
         os.pwrite(self._file.fileno(), receipt.preamble(), 0)
         os.fdatasync(self._file.fileno())
+        # The next file then reuses these pages, which is faster than growing the page cache.
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self._add(instance, receipt)
         self._path = self._sender.partial = None  # it is the spool's now
 
