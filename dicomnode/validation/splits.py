@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from dicomnode.errors import Refusal
+from dicomnode.errors import Refusal, UsageError
 from dicomnode.learning.lab import Split
 
 SPLITS = "splits.json"
@@ -71,6 +71,6 @@ def _document(folder: Path) -> Any:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
-        raise Refusal(
+        raise UsageError(
             f"{folder / SPLITS} can't be read: {error}. Write it as {_EXAMPLE}."
         ) from None
