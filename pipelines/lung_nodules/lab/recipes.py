@@ -26,11 +26,10 @@ def _spec(
     inputs: tuple[str, ...] = INPUTS,
     spacing_mm: Triple = _ANY_SPACING,
     threshold: float = 0.5,
-    version: str = "1.0",
     **arguments: Any,
 ) -> Spec:
     return Spec(
-        version=version,
+        version="1.0",
         evidence="simulated",
         architecture=architecture,
         arguments=arguments,
@@ -43,10 +42,10 @@ def _spec(
 
 
 def _candidates(modality: str, spacing_mm: Triple, steps: int, batch_size: int) -> Recipe:
-    common = ((modality,), spacing_mm, 0.2, "1.1")
+    common = ((modality,), spacing_mm, 0.2)
     return Recipe(
         presets={
-            "compact": _spec("unet", *common, widths=[16, 32, 64, 96]),
+            "compact": _spec("unet", *common, widths=[8, 32, 48, 64]),
             "paper": _spec("plain_unet", *common, widths=_ORIGINAL_WIDTHS),
         },
         cases=CandidateCases,
@@ -59,12 +58,12 @@ def _candidates(modality: str, spacing_mm: Triple, steps: int, batch_size: int) 
     )
 
 
-CT_CANDIDATES = _candidates("ct", (2.0, 1.25, 1.25), steps=11000, batch_size=24)
-MR_CANDIDATES = _candidates("mr", (3.0, 2.0, 2.0), steps=5000, batch_size=12)
+CT_CANDIDATES = _candidates("ct", (2.0, 1.25, 1.25), steps=11000, batch_size=6)
+MR_CANDIDATES = _candidates("mr", (3.0, 2.0, 2.0), steps=5000, batch_size=4)
 
 CLASSIFIER = Recipe(
     presets={
-        "compact": _spec("resnet3d", version="1.1", widths=[8, 32, 48, 64], depth=2),
+        "compact": _spec("resnet3d", widths=[8, 32, 48, 64], depth=2),
         "paper": _spec("resnet3d", widths=_ORIGINAL_WIDTHS, depth=2),
     },
     cases=ClassifierCases,
@@ -72,7 +71,7 @@ CLASSIFIER = Recipe(
     needs=("nodule",),
     card=_MODELS / "nodule_classifier" / "card.md",
     steps=5000,
-    batch_size=64,
+    batch_size=24,
     learning_rate=3e-3,
     losses=("cross_entropy",),
     validations=4,
