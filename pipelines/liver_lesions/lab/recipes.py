@@ -34,27 +34,27 @@ _COMPACT = {
     "planar": {
         "stem": 16,
         "stem_kernel": 3,
-        "blocks": [2, 4, 4],
+        "blocks": [2, 3, 3],
         "growth": 16,
-        "bottleneck": 48,
+        "bottleneck": 32,
         "strides": [[2, 2]] * 4,
-        "decoder": [64, 32, 16],
+        "decoder": [48, 32, 16],
     },
     "spatial": {
         "stem": 16,
         "stem_kernel": 3,
-        "blocks": [3, 4],
+        "blocks": [2, 3],
         "growth": 16,
-        "bottleneck": 48,
+        "bottleneck": 32,
         "strides": [[1, 2, 2], [2, 2, 2], [2, 2, 2]],
-        "decoder": [48, 16],
+        "decoder": [32, 16],
     },
 }
 
 
 def _spec(arguments: dict[str, Any]) -> Spec:
     return Spec(
-        version="1.1",
+        version="1.0",
         evidence="real",
         architecture="h_dense_unet",
         arguments=arguments,
@@ -73,8 +73,8 @@ LESIONS = Recipe(
     needs=("liver", "lesion"),
     card=Path(__file__).parent.parent / "models" / "lesions" / "card.md",
     steps=12500,
-    polish_share=0.35,
-    batch_size=32,
-    learning_rate=5e-3,
-    validations=6,
+    polish_share=0.2,
+    batch_size=5,
+    learning_rate=4e-3,
+    validations=10,
 )
