@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dicomnode.learning.site import Site
     from dicomnode.learning.training import Recipe
 
-_SITE_SHARE = 0.5
+_SITE_SHARE = 0.25
 
 
 def train(

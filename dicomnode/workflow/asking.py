@@ -204,7 +204,7 @@ def _apart(study_uid: str, origin: str, route: Route | None) -> StudyRow:
         uid=f"{study_uid}{APART}{secrets.token_hex(4)}",
         origin=origin,
         requests=[route.model_dump(mode="json")] if route else [],
-        last_heard_at=time.time(),
+        last_heard_at=0,  # it is whole, so planning need not wait for more
     )
 
 
