@@ -65,12 +65,11 @@ def evaluate(
 def _on_site(request: Request, out: Path, as_json: bool) -> None:
     from dicomnode import DISCLAIMER
     from dicomnode.validation import evaluation
-    from dicomnode.validation.folder import case_names
+    from dicomnode.validation.folder import case_names, check_outside
     from dicomnode.validation.report import PAGE, check_unused, in_words, write_report
 
     case_names(request.data)  # so that no --out is made for a mistyped --data
-    if out.resolve().is_relative_to(request.data.resolve()):
-        raise UsageError(f"In {request.data}, {out} would pass for a case. Choose another --out.")
+    check_outside(out, request.data)
     make_folder(out)
     check_unused(out)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch is deleted

@@ -54,6 +54,7 @@ def train(
     from dicomnode.learning import fine_tuning, training
     from dicomnode.learning.lab import recipe_of
     from dicomnode.validation.splits import is_public_data
+    from dicomnode.worker.models import site_label
 
     pipeline, recipe = recipe_of(model)
     model = model.rpartition("/")[2]
@@ -73,8 +74,9 @@ def train(
     if preset != "compact":
         raise UsageError("Fine-tuning keeps a model's size. Name a larger model with --start.")
     recipe, share = _changed(fine_tuning.for_tuning(recipe), steps, loss), _share(ratio, mix)
-    site = _site(data, pipeline, recipe)
-    other = mix if mix is None or is_public_data(mix) else _site(mix, pipeline, recipe)
+    if start:
+        site_label(start)  # refuses an unfinished folder
+    site, other = _sources(data, mix, out, pipeline, recipe)
     tuning = fine_tuning.Tuning(model, recipe, start or recipe.card.parent, site, other, share)
     with _watching(model, recipe, out) as on_step:
         scores = fine_tuning.fine_tune(tuning, out, on_step)
@@ -99,10 +101,23 @@ def _share(ratio: float | None, mix: Path | None) -> float:
     return ratio
 
 
-def _site(folder: Path, pipeline: str, recipe: "Recipe") -> "Site":
-    from dicomnode.validation.folder import for_training
+def _sources(
+    data: Path, mix: Path | None, out: Path, pipeline: str, recipe: "Recipe"
+) -> "tuple[Site, Site | Path | None]":
+    from dicomnode.validation.folder import SiteFolder, check_outside, for_training
+    from dicomnode.validation.splits import is_public_data
 
-    return for_training(folder, pipeline, recipe.needs, lambda names: watched(names, "Checking"))
+    def read(folder: Path) -> SiteFolder:
+        check_outside(out, folder)
+        return for_training(folder, pipeline, recipe.needs, lambda some: watched(some, "Checking"))
+
+    site = read(data)
+    if mix is None or is_public_data(mix):
+        return site, mix
+    other = read(mix)
+    site.check_unseen_in(other)
+    other.check_unseen_in(site)
+    return site, other
 
 
 @contextmanager

@@ -148,7 +148,10 @@ def content_of(image: Instance) -> str:
             content.update(read_pixels(image.frames).array.astype(np.float32).data)
             return content.hexdigest()
     with image.path.open("rb") as file:  # what can't be decoded equals only its own bytes
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        start = file.read(132)
+        if start[128:] == b"DICM":  # the preamble is no part of it, and holds the spool's receipt
+            start = bytes(128) + b"DICM"
+        return hashlib.file_digest(file, lambda: hashlib.sha256(start)).hexdigest()
 
 
 def files_under(path: Path, scratch: Path, found: Found) -> Iterator[Named]:

@@ -124,8 +124,9 @@ def _card(tuning: Tuning, spec: Spec, step: int, scores: Mapping[str, tuple[floa
         source = f"{len(other.train)} other cases" if isinstance(other, Site) else "the data above"
         mix = f"They gave {tuning.site_share:.0%} of the patches, and {source} the rest."
     rows = "".join(f"| {name} | {a:.3f} | {b:.3f} |\n" for name, (a, b) in scores.items())
+    first = own if (own := tuning.start / "card.md").exists() else tuning.recipe.card
     return (
-        f"{about(tuning.start / 'card.md')}\n\n## Fine-tuning\n\n"
+        f"{about(first)}\n\n## Fine-tuning\n\n"
         f"Tuned on {len(site.train)} of a site's own cases, with {len(site.validation)} set aside "
         f"for validation. {mix} The terms of all that data apply to these weights.\n\n"
         f"## Training\n\nVersion {spec.version}, evidence level `{spec.evidence}`. "

@@ -1,8 +1,10 @@
 """A site's own labelled cases, as training and validation see them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from dicomnode.errors import Refusal
 from dicomnode.sdk.volume import Mask, Volume
 
 CASES = "cases.json"
@@ -32,3 +34,12 @@ class Site:
 
     train: Sequence[Labelled]
     validation: Sequence[Labelled]
+
+
+@contextmanager
+def naming(case: str) -> Iterator[None]:
+    """A refusal in the block says which case it is about."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"Case {case!r}: {refusal}") from None

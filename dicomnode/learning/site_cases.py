@@ -11,7 +11,7 @@ from dicomnode.errors import UsageError
 from dicomnode.learning.augmentation import Warp
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
-from dicomnode.learning.site import Labelled, Site
+from dicomnode.learning.site import Labelled, Site, naming
 from dicomnode.sdk.grid import Array, Grid, triple
 
 _POINTS = 500
@@ -56,6 +56,11 @@ class _Scene:
         self.places = [_spread(where) for where in (*true.values(), *wrong, seen) if where.any()]
 
 
+def _scenes(case: Labelled, model: TrainedModel, views: Views) -> list[_Scene]:
+    with naming(case.name):
+        return [_Scene(view, model) for view in views(case, model)]
+
+
 def _spread(where: Array) -> Array:
     """Some of its voxels, among which a small part counts for more than its size."""
     parts, _ = ndimage.label(where)
@@ -78,7 +83,7 @@ class SiteCases:
     ) -> None:
         self._patch, self._targets = patch, targets
         self._train, self._validation = (
-            [_Scene(view, model) for case in cases for view in views(case, model)]
+            [scene for case in cases for scene in _scenes(case, model, views)]
             for cases in (site.train, site.validation)
         )
         check_both(

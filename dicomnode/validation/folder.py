@@ -34,6 +34,27 @@ class SiteCase(Labelled):
     """Those that are labelled, if its labels were checked."""
 
 
+@dataclass(frozen=True)
+class SiteFolder(Site):
+    """A site's folder, as read for training."""
+
+    train: Sequence[SiteCase]
+    folder: Path
+    held_out: Sequence[SiteCase]
+    """Its validation and test cases."""
+
+    def check_unseen_in(self, other: "SiteFolder") -> None:
+        """Two folders that are mixed may share a patient, whom each has put in another split."""
+        learnt = {key: one.name for one in other.train for key in (one.patient, one.fingerprint)}
+        for case in self.held_out:
+            if name := learnt.get(case.patient) or learnt.get(case.fingerprint):
+                raise Refusal(
+                    f"{self.folder / case.name} is kept for validation or testing, but has the "
+                    f"same Patient ID or image as {other.folder / name}, which would be learnt "
+                    f"from. List that one under test in {other.folder / SPLITS}."
+                )
+
+
 class Reader:
     """Reads a site's cases for one pipeline."""
 
@@ -72,6 +93,9 @@ class Reader:
             raise Refusal(
                 f"It has no label for {', '.join(missing)}. Add labels/{missing[0]}.nii.gz."
             )
+        organs = {s.name for s in self.vocabulary.structures if s.kind and not s.is_counted}
+        if empty := [one for one in masks if one in needs and one in organs and not masks[one]]:
+            raise Refusal(f"Its label for {empty[0]} is empty. Save the label again.")
         fingerprint = _fingerprint(volumes[0])
         return SiteCase(
             name,
@@ -99,10 +123,10 @@ class Reader:
 
 def for_training(
     folder: Path, pipeline: str, needs: Sequence[str] = (), watch: Watch = iter
-) -> Site:
+) -> SiteFolder:
     """No test case. Unless some are listed for validation, a fifth of the patients are."""
     reader = Reader(folder, pipeline)
-    splits = reader.splits or {"train": reader.names, "validation": []}
+    splits = reader.splits or {"train": reader.names, "validation": [], "test": []}
     cases = reader.read([*splits["train"], *splits["validation"]], needs, watch)
     train = [case for case in cases if case.name in splits["train"]]
     aside = splits["validation"] or _set_aside(train)
@@ -112,7 +136,8 @@ def for_training(
             f"{folder} leaves no case to train on. It needs at least two patients outside the "
             "test split, of whom one is set aside for validation."
         )
-    return Site(train, [case for case in cases if case.name in aside])
+    held_out = [case for case in cases if case.name in (*aside, *splits["test"])]
+    return SiteFolder(train, [case for case in held_out if case.name in aside], folder, held_out)
 
 
 def patients_of(cases: Sequence[SiteCase]) -> list[list[str]]:
@@ -141,6 +166,12 @@ def case_names(folder: Path) -> list[str]:
             f"case, or that of the public data, which has {SPLITS}."
         )
     return names
+
+
+def check_outside(out: Path, folder: Path) -> None:
+    """Raise unless `--out` lies outside a folder of cases."""
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"In {folder}, {out} would pass for a case. Choose another --out.")
 
 
 def _fingerprint(volume: Volume) -> str:

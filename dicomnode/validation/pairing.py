@@ -1,5 +1,6 @@
 """Pairs reference measurements with findings, by where they are and never by their values."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -77,7 +78,7 @@ def targets_of(rows: Sequence[Row]) -> dict[str, list[Target]]:
         groups[row.case, row.kind, place].append(row)
     for (case, *_), group in groups.items():
         readers = {row.reader for row in group}
-        if len(readers) == len(group):
+        if len(readers) == len(group) and (group[0].finding or _are_close(group)):
             targets[case].append(Target(group))
         elif len(readers) == 1 and not group[0].finding:
             targets[case] += [Target([row]) for row in group]
@@ -87,6 +88,12 @@ def targets_of(rows: Sequence[Row]) -> dict[str, list[Target]]:
                 "told apart. Name each finding in a column headed finding, a row for each reader."
             )
     return dict(targets)
+
+
+def _are_close(rows: Sequence[Row]) -> bool:
+    """Readers who point at different places may each have measured another finding."""
+    points = [row.point_lps for row in rows if row.point_lps]
+    return all(math.dist(*two) <= 2 * _WITHIN_MM for two in combinations(points, 2))
 
 
 def score_against(run: Run, targets: Sequence[Target], readers: Sequence[str]) -> Score:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
+from unicodedata import category, normalize
 
 from dicomnode.errors import Refusal
 from dicomnode.sdk import Triple
@@ -88,7 +88,7 @@ class Reference:
         cells = [record.get(key, "") for record in records.values() for key in units]
         marks, rows = decimal_marks(cells), []
         for number, record in records.items():
-            plain = {key: normalize("NFKC", cell) for key, cell in record.items()}
+            plain = {key: _plain(cell) for key, cell in record.items()}
             given = {k: c for k, c in plain.items() if (c if k in _HEADINGS else not is_absent(c))}
             try:
                 if given.keys() - {"case"}:
@@ -184,6 +184,12 @@ class Reference:
             f"{self.path} does not say what was measured. Add a column headed kind, with one of "
             f"these on each row: {', '.join(kinds)}."
         )
+
+
+def _plain(cell: str) -> str:
+    """Full-width forms as usual ones. A footnote's mark or a fraction must not become digits."""
+    letters = (one if category(one) == "No" else normalize("NFKC", one) for one in cell)
+    return normalize("NFC", "".join(letters))
 
 
 def _unpadded(name: str) -> str:

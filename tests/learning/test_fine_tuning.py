@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from dicomnode.cli import app
 from dicomnode.errors import Refusal, UsageError
+from dicomnode.imaging.nifti import read_nifti, write_nifti
 from dicomnode.learning import fine_tuning, lab
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.lab import recipe_of
@@ -67,6 +68,61 @@ def test_a_missing_label_is_refused_before_training(site, tmp_path):
     with pytest.raises(Refusal, match=r"case_1.*no label for lesion"):
         command("train", "lesions", "--data", data, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "label", "why"),
+    [
+        ("liver", "liver", "liver", "liver is empty"),
+        ("matcher", "aorta", "aorta", "No aortic arch"),
+    ],
+)
+def test_a_label_that_can_not_be_learnt_names_its_case(site, tmp_path, name, kind, label, why):
+    data = shutil.copytree(site(kind), tmp_path / "site")
+    for labels in data.glob("*/labels"):
+        old = read_nifti(labels / f"{label}.nii")
+        old.array[4:] = 0
+        old.array[:4] = label == "aorta"
+        old.array[:, 8:] = 0
+        shutil.rmtree(labels)
+        labels.mkdir()
+        write_nifti(labels / f"{label}.nii", old.array, old.grid)
+    with pytest.raises(Refusal, match=f"Case 'case_.': .*{why}"):
+        command("train", name, "--data", data, "--out", tmp_path / "out", "--steps", 1)
+
+
+def test_a_test_case_is_not_learnt_through_the_mix(site, tmp_path):
+    data = shutil.copytree(site("liver"), tmp_path / "site")
+    for number in range(2):
+        ct = read_nifti(path := data / f"case_{number}" / "image.nii")
+        shutil.copytree(path.parent, data / f"held_{number}")
+        write_nifti(path, ct.array + 1, ct.grid)
+    (data / "splits.json").write_text('{"test": ["held_0", "held_1"]}')
+    for own, mix in ((data, site("liver")), (site("liver"), data)):
+        with pytest.raises(Refusal, match=r"held_.*same Patient ID or image as .*case_"):
+            command(
+                "train",
+                "lesions",
+                "--data",
+                own,
+                "--mix",
+                mix,
+                "--out",
+                tmp_path / "out",
+                "--steps",
+                1,
+            )
+
+
+def test_folders_that_would_spoil_a_run_are_refused(site, tmp_path):
+    data = shutil.copytree(site("liver"), tmp_path / "site")
+    words = ("train", "lesions", "--data", data, "--steps", 1, "--out")
+    with pytest.raises(UsageError, match="would pass for a case"):
+        command(*words, data / "tuned")
+    start = shutil.copytree(recipe_of("lesions")[1].card.parent, tmp_path / "start")
+    (start / "checkpoint.safetensors").touch()
+    with pytest.raises(UsageError, match="is unfinished"):
+        command(*words, tmp_path / "out", "--start", start)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +191,15 @@ def test_a_site_is_learnt_and_the_rest_is_not_forgotten(tuned):
     assert Blocks().validate(TrainedModel.load(out)) > 0.85
     assert f"| {before:.3f} | {after:.3f} |" in (out / "card.md").read_text()
     assert json.loads((out / "cases.json").read_bytes()) == ["f"]
+
+
+def test_the_first_folder_needs_no_card_and_is_never_overwritten(tuning, tmp_path):
+    start = shutil.copytree(tuning.start, tmp_path / "start")
+    (start / "card.md").unlink()
+    short = replace(tuning, start=start, recipe=replace(tuning.recipe, steps=1))
+    assert fine_tuning.fine_tune(short, tmp_path / "out", print)
+    with pytest.raises(UsageError, match="holds a finished model"):
+        fine_tuning.fine_tune(short, start, print)
 
 
 def test_it_resumes_only_with_the_same_settings(tuning, tuned, tmp_path):

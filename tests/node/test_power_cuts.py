@@ -11,6 +11,7 @@ from pydicom import dcmread
 from sqlalchemy import insert, select, update
 
 from dicomnode.config import Config
+from dicomnode.imaging.files import content_of
 from dicomnode.imaging.instances import read_instance
 from dicomnode.network.dimse_archive import MOVE_ID
 from dicomnode.workflow import collecting
@@ -112,6 +113,15 @@ def test_a_study_that_a_restart_would_bring_back_is_not_deleted(ledger, tmp_path
     spool.sweep()
     with spool.closed_to(study_uid) as folder:
         assert len(list(folder.iterdir())) == 1
+
+
+def test_a_receipt_is_no_part_of_what_an_image_holds(ledger, tmp_path):
+    """One that can't be decoded is known by its bytes, when it comes again after deletion."""
+    path = series(tmp_path / "in")[0]
+    path.write_bytes(path.read_bytes()[:-100])
+    store(Spool(ledger, "NODE"), path)
+    (stored,) = ledger.data_dir.glob("spool/*/*.dcm")
+    assert content_of(read_instance(stored)) == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def test_what_a_retrieve_has_claimed_never_reaches_the_routes(ledger, tmp_path, monkeypatch):

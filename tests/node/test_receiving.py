@@ -165,6 +165,8 @@ def test_an_image_is_flushed_once_before_success_is_sent_and_its_place_later(nod
         until(lambda: "attached" in trace.read_text())
         assert node.send(*series(tmp_path / "in")[:3])
         until(lambda: not any(incoming.iterdir()))
+        # The folder is empty a moment before that is flushed.
+        until(lambda: re.search(r"(?s)fsync\(\d+<[^>]*/spool>.*incoming>", trace.read_text()))
     steps = {
         "no delay": r"setsockopt\(.*TCP_NODELAY, \[1\]",
         "flush names": r"fsync\(\d+<.*/spool/incoming>",

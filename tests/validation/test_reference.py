@@ -14,6 +14,7 @@ CLEAN = (
     "b2,lesion,,8,\n"
 )
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+POINTS = "case,kind,reader,point_l_mm,point_p_mm,point_s_mm\n"
 EXPECTED = [
     ("007", "liver", {"volume_ml": 1512.4}),
     ("007", "lesion", {"volume_ml": 1.234, "long_axis_mm": 12.5}),
@@ -57,6 +58,8 @@ def test_a_reference_as_a_spreadsheet_saves_it(tmp_path, text, encoding):
         (GERMAN.replace(";", ","), "utf-8", "more cells than"),
         (GERMAN.replace("12,5", "12.05.2024"), "utf-8", "row 3: .*long_axis_mm.* not a number"),
         (CLEAN.replace("12.5", "<5"), "utf-8", "'<5' is not a number"),
+        (CLEAN.replace("12.5", "23²"), "utf-8", "'23²' is not a number"),
+        (CLEAN.replace("12.5", "23①"), "utf-8", "'23①' is not a number"),
         (CLEAN.replace("12.5", "12 x 9"), "utf-8", "'12 x 9' is not a number"),
         (CLEAN.replace("12.5", "1.2 cm"), "utf-8", "column's unit"),
         (CLEAN.replace("12.5", "-999"), "utf-8", "-999 is no size"),
@@ -68,6 +71,7 @@ def test_a_reference_as_a_spreadsheet_saves_it(tmp_path, text, encoding):
         (CLEAN.replace("case", "patient"), "utf-8", "No column is headed Case"),
         ("case,volume_ml\n7,12\n", "utf-8", "headed kind.* liver, lesion"),
         ("case,kind,finding,volume_ml\n7,lesion,a,1\n7,lesion,A,2\n", "utf-8", "Rows 2, 3"),
+        (f"{POINTS}7,lesion,AB,0,0,0\n7,lesion,CD,80,0,0\n", "utf-8", "Rows 2, 3"),
     ],
 )
 def test_a_reference_that_could_be_misread_is_refused(tmp_path, text, encoding, why):

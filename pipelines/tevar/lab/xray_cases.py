@@ -10,9 +10,8 @@ from scipy import special
 
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.lab import Split
-from dicomnode.learning.site import Labelled, Site
+from dicomnode.learning.site import Labelled, Site, naming
 from dicomnode.sdk import Array, Grid, Mask, Volume
-from pipelines.anatomy.lab.datasets import Scan, labelled
 from pipelines.tevar import MODELS
 from pipelines.tevar.arch import Arch, top_of
 from pipelines.tevar.drr import Caster
@@ -49,8 +48,9 @@ class _Patient:
 
 def _patients(rng: Generator, data: Path | Site, split: Split, each: int) -> Iterator[_Patient]:
     if isinstance(data, Site):
-        for case in labelled(data, split):
-            yield _site_patient(rng, case)
+        for case in data.train if split == "train" else data.validation:
+            with naming(case.name):
+                yield _site_patient(rng, case)
         return
     for chest in (one for one in chests(data, split) if one.branches is None):
         for n in range(each):
@@ -67,7 +67,7 @@ def _patients(rng: Generator, data: Path | Site, split: Split, each: int) -> Ite
             )
 
 
-def _site_patient(rng: Generator, case: Scan | Labelled) -> _Patient:
+def _site_patient(rng: Generator, case: Labelled) -> _Patient:
     """A CTA, whose X-rays are cast without the contrast. Unlabelled bone is the shipped model's."""
     image, masks = case.image(), case.masks()
     thorax = TrainedModel.load(MODELS / "thorax")
