@@ -9,6 +9,8 @@ from dicomnode.sdk.volume import Mask, Volume
 
 CASES = "cases.json"
 """In a tuned model's folder: the fingerprint of each case that it has learnt from."""
+CHECKPOINT = "checkpoint.safetensors"
+"""In a model's folder until its training has ended."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,10 @@ class _Scene:
         logits = model.logits(view.channels, view.grid)
         self.labelled = {name: list(logits).index(name) for name in view.shares}
         self.targets = np.stack(
-            [view.shares.get(name, special.expit(one.array)) for name, one in logits.items()],
+            [
+                view.shares[n] if n in view.shares else special.expit(logits[n].array)
+                for n in logits
+            ],
             dtype=np.float32,
         )
         true = {name: share > 0.5 for name, share in view.shares.items()}

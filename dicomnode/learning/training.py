@@ -21,11 +21,10 @@ from dicomnode.learning.folder import Spec, read_folder, write_folder
 from dicomnode.learning.inference import TrainedModel, best_device, fast_precision, place
 from dicomnode.learning.losses import USUAL, boundary_of, loss_of, pooled
 from dicomnode.learning.optimiser import Optimiser
-from dicomnode.learning.site import Site
+from dicomnode.learning.site import CHECKPOINT, Site
 from dicomnode.sdk.grid import Array
 
 log = logging.getLogger(__name__)
-CHECKPOINT = "checkpoint.safetensors"
 _CHECKPOINT_STEPS = 100
 _SETTLED_SHARE = 0.75
 _SETTLING_BATCHES = 40

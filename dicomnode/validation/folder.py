@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from dicomnode.errors import Refusal, UsageError
 from dicomnode.hashing import digest
-from dicomnode.learning.site import Labelled, Site
+from dicomnode.learning.lab import Watch
+from dicomnode.learning.site import Labelled, Site, naming
 from dicomnode.sdk import Mask, Volume
 from dicomnode.validation.contents import Contents, opened, stem_of
 from dicomnode.validation.labels import read_labels
@@ -19,8 +20,6 @@ from dicomnode.validation.splits import SPLITS, by_patient, check_apart, read_sp
 from dicomnode.validation.vocabulary import Vocabulary
 from dicomnode.worker.discovery import declare, load_pipeline
 
-Watch = Callable[[Sequence[str]], Iterable[str]]
-"""Shows progress through the cases' names."""
 _MOST_LISTED, _VALIDATION_SHARE = 20, 0.2
 
 
@@ -72,9 +71,10 @@ class Reader:
         cases, problems = [], []
         for name in watch(self.names):
             try:
-                cases.append(self._checked(name, name in labelled, needs))
+                with naming(name):
+                    cases.append(self._checked(name, name in labelled, needs))
             except Refusal as refusal:
-                problems.append(f"Case {name!r}: {refusal}")
+                problems.append(str(refusal))
         if problems:
             count = f"{len(problems)} of the {len(self.names)} cases in {self.folder} can't be used"
             shown = f"; the first {_MOST_LISTED} are" * (len(problems) > _MOST_LISTED)

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from dicomnode.errors import UsageError
+from dicomnode.learning.site import CHECKPOINT
 from dicomnode.sdk.pipeline import Evidence, Model
 
 FILES = ("model.json", "weights.safetensors")
 """All of a folder that a job needs."""
-_CHECKPOINT = "checkpoint.safetensors"
 _MOST_WARM = 24
 
 
@@ -41,9 +41,9 @@ def label_of(folder: Path) -> Label:
 
 def site_label(folder: Path) -> Label:
     """That of a site's folder, whose version ends in a hash of what the folder holds just now."""
-    if os.path.exists(folder / _CHECKPOINT):  # noqa: PTH110, Path.exists raises if it may not look
+    if os.path.exists(folder / CHECKPOINT):  # noqa: PTH110, Path.exists raises if it may not look
         raise UsageError(
-            f"{folder} is unfinished: {_CHECKPOINT} is still in it. Run the same `dicomnode train` "
+            f"{folder} is unfinished: {CHECKPOINT} is still in it. Run the same `dicomnode train` "
             "again to finish it."
         )
     label = label_of(folder)

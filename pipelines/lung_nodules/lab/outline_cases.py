@@ -9,17 +9,24 @@ from dicomnode.learning.augmentation import turned_grid
 from dicomnode.learning.folder import Spec
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.losses import IGNORE
-from dicomnode.sdk import Array
+from dicomnode.sdk import Array, Grid, Triple
 from pipelines.anatomy.lab.scenes import Host, Scene, any_way
 from pipelines.lung_nodules.lab.sources import Patch, Sources, draw_size, patch_dice
 from pipelines.lung_nodules.views import OUTLINE_VIEW, View, with_size
 
 
+def cube_around(
+    rng: Generator, centre_lps: Array, size_mm: float, view: View, is_ct: bool
+) -> tuple[Grid, Triple]:
+    """A turned cube, off centre and at a misjudged size, and its nominal spacing."""
+    spacing = view.spacing_mm(size_mm * np.exp(rng.uniform(-0.35, 0.3)), is_ct)
+    centre = centre_lps + _off_centre_mm(rng, size_mm)
+    return turned_grid(centre, (view.side,) * 3, spacing, any_way(rng, 0.18)), spacing
+
+
 def around_real(rng: Generator, patch: Patch, view: View) -> Scene:
     """A real nodule where it grew."""
-    spacing = view.spacing_mm(patch.size_mm * np.exp(rng.uniform(-0.35, 0.3)), True)
-    centre = patch.centre_lps + off_centre_mm(rng, patch.size_mm)
-    return patch.scene(turned_grid(centre, (view.side,) * 3, spacing, any_way(rng, 0.18)), spacing)
+    return patch.scene(*cube_around(rng, patch.centre_lps, patch.size_mm, view, True))
 
 
 def around_pasted(
@@ -29,7 +36,7 @@ def around_pasted(
     size_mm = draw_size(rng, is_ct, 25 if blank else 90)
     spacing = view.spacing_mm(size_mm * np.exp(rng.uniform(-0.35, 0.3)), is_ct)
     centre = host.somewhere(rng, anywhere=0.5, pleura=0.25, vessel=0.25)
-    off_mm, turn = off_centre_mm(rng, size_mm), any_way(rng, 0.18)
+    off_mm, turn = _off_centre_mm(rng, size_mm), any_way(rng, 0.18)
     grid = turned_grid(centre + off_mm, (view.side,) * 3, spacing, turn)
     scene = host.scene(grid, spacing, sources.contrast(rng, is_ct))
     stamp, turn = (
@@ -39,7 +46,7 @@ def around_pasted(
     return scene
 
 
-def off_centre_mm(rng: Generator, size_mm: float) -> Array:
+def _off_centre_mm(rng: Generator, size_mm: float) -> Array:
     """How far a candidate may lie from a nodule's centre."""
     return np.asarray(rng.uniform(-1, 1, 3) * (1 + 0.17 * size_mm))
 

@@ -5,19 +5,17 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from dicomnode.learning.augmentation import turned_grid
 from dicomnode.learning.inference import TrainedModel
 from dicomnode.learning.site import Labelled, Site
 from dicomnode.learning.site_cases import SiteCases, View, check_both
 from dicomnode.sdk import Array, Grid
 from pipelines.anatomy.chest import Chest
-from pipelines.anatomy.lab.scenes import any_way
 from pipelines.anatomy.lungs import LUNG_MODELS, find_lungs
 from pipelines.lung_nodules import views
 from pipelines.lung_nodules.detection import Candidate, peaks, search_grid
 from pipelines.lung_nodules.lab.candidate_cases import patch_shape, target_of
 from pipelines.lung_nodules.lab.classifier_cases import HARD_LOGIT, shipped_finder
-from pipelines.lung_nodules.lab.outline_cases import off_centre_mm
+from pipelines.lung_nodules.lab.outline_cases import cube_around
 from pipelines.lung_nodules.lab.sources import patch_dice
 
 _MOST_FALSE = 40
@@ -72,10 +70,7 @@ class _Scan:
 
     def cube(self, rng: Generator, around: Candidate, view: views.View) -> tuple[Array, Array]:
         """The network's inputs, off centre and at a misjudged size, and the nodules' shares."""
-        size_mm = around.size_mm * np.exp(rng.uniform(-0.35, 0.3))
-        spacing = view.spacing_mm(size_mm, self.chest.is_ct)
-        centre = around.centre_lps + off_centre_mm(rng, around.size_mm)
-        grid = turned_grid(centre, (view.side,) * 3, spacing, any_way(rng, 0.18))
+        grid, spacing = cube_around(rng, around.centre_lps, around.size_mm, view, self.chest.is_ct)
         inputs = np.array(views.with_size(self.chest.read(grid), spacing))
         return inputs, self.marked.share_on(grid, outside=0)
 
